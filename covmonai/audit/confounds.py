@@ -76,6 +76,7 @@ def _finding(attribute: str, known: dict[Sample, str | float], data: AuditedData
     severity, verb = (
         (Severity.ERROR, "gives the class away") if score >= GIVES_AWAY else (Severity.WARNING, "hints at the class")
     )
+    told = " from ".join(scores) if len(scores) == 2 else f"{worst} from the other classes"
     names = [f"{value // 10 * 10:.0f} to {value // 10 * 10 + 9:.0f}" if ordered else str(value) for value in values]
     table: dict[str, dict[str, int]] = {}
     for name in dict.fromkeys(names[:_MOST_VALUES]):
@@ -88,9 +89,8 @@ def _finding(attribute: str, known: dict[Sample, str | float], data: AuditedData
         check,
         severity,
         f"The {attribute} {verb}",
-        f"Knowing only the {attribute} tells {worst} from the other classes with {score:.0%} balanced accuracy. A "
-        f"model can score as well by recognising the {attribute}, without learning the disease. "
-        "(A patient counts once.)",
+        f"Knowing only the {attribute} tells {told} with {score:.0%} balanced accuracy. A model can score as well "
+        f"by recognising the {attribute}, without learning the disease. (A patient counts once.)",
         remedy,
         "Balanced accuracy",
         list(scores.values()),

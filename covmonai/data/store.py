@@ -20,7 +20,6 @@ from covmonai.errors import CovmonaiError
 from covmonai.io import content_hash, one_case
 
 ENTRY_FORMAT = 2
-UNLABELLED = 255
 MASK_KEYS = ("label", "lungs")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
-from covmonai.data.store import UNLABELLED
+from covmonai.io.masks import UNLABELLED
 
 _SMOOTHING = 30.0  # pixels
 _FEW_PIXELS = 1000.0  # a channel with fewer labelled pixels than this counts for less

@@ -9,7 +9,8 @@ from monai.engines import SupervisedEvaluator
 from monai.inferers import Inferer
 from torch.nn import functional
 
-from covmonai.data.store import UNLABELLED, SliceStore
+from covmonai.data.store import SliceStore
+from covmonai.io.masks import UNLABELLED
 
 SLICES_AT_ONCE = 64
 
@@ -19,9 +20,15 @@ class CaseScores(Metric):
 
     The lesion Dice is the mean over the cases with lesions. A lesion-free case adds its false alarms to the
     denominator of ``pooled_dice`` instead, where one stray voxel does not turn a 1 into a 0.
+
+    Given each case's source, a classifier's first score weighs every pair of a source and a class alike.
     """
 
     required_output_keys = ("pred", "label")
+
+    def __init__(self, sources: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.sources = sources
 
     def reset(self) -> None:
         self._rows: list[list[float]] = []
@@ -45,12 +52,22 @@ class CaseScores(Metric):
             each = 2 * both[truth > 0] / (truth + found)[truth > 0]
             return {"dice": float(each.mean() if each.size else pooled), "pooled_dice": float(pooled)}
         label, right, loss = np.array(self._rows).T
-        balanced = np.mean([right[label == value].mean() for value in np.unique(label)])
-        return {"balanced_accuracy": float(balanced), "accuracy": float(right.mean()), "loss": float(loss.mean())}
+        first = {"source_balanced_accuracy": _mean_recall(right, label, self.sources)} if self.sources else {}
+        rest = {"accuracy": float(right.mean()), "loss": float(loss.mean())}
+        return first | {"balanced_accuracy": _mean_recall(right, label)} | rest
+
+
+def _mean_recall(right: np.ndarray, *groupings: Sequence | np.ndarray) -> float:
+    groups = np.unique(np.column_stack(groupings), axis=0, return_inverse=True)[1].ravel()
+    return float((np.bincount(groups, right) / np.bincount(groups)).mean())
 
 
 class CaseValidator(SupervisedEvaluator):
-    """A `SupervisedEvaluator` over a store's whole cases. ``state.metrics`` gets the `CaseScores`."""
+    """A `SupervisedEvaluator` over a store's whole cases. ``state.metrics`` gets the `CaseScores`.
+
+    ``balance`` is the loader's. With "source", the weights are chosen by a score that is balanced in the same way;
+    a plain one would pick the epoch that leans most on the source.
+    """
 
     def __init__(
         self,
@@ -59,11 +76,13 @@ class CaseValidator(SupervisedEvaluator):
         network: torch.nn.Module,
         inferer: Inferer,
         val_handlers: Sequence | None = None,
+        balance: str | None = None,
     ) -> None:
         super().__init__(torch.device(device), range(len(dataset)), network, inferer=inferer, decollate=False)
         self.dataset = dataset
         self._ahead: dict[int, dict] = {}
-        CaseScores().attach(self, "scores")
+        sources = [record.get("source", "") for record in dataset.data] if balance == "source" else []
+        CaseScores(sources).attach(self, "scores")
         self._register_handlers(val_handlers or [])
 
     def scores(self, epoch: int = 1) -> dict[str, float]:

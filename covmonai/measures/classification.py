@@ -48,7 +48,7 @@ def classifier_statistics(
         probabilities: (cases, classes).
         positive: the class that sensitivity, precision and their kin are about. None averages over the classes in
             ``truth``, where one that is never predicted has a precision of 0.
-        sources: adds ``auc_within_source`` if they differ.
+        sources: adds ``auc_within_source`` and ``balanced_accuracy_within_source`` if they differ.
     """
     right = probabilities.argmax(axis=1) == truth
     present = np.unique(truth).tolist()
@@ -64,6 +64,7 @@ def classifier_statistics(
         within = [auc(truth == index, probabilities[:, index], sources) for index in scored]
         if defined := [statistic for statistic in within if statistic.cases.any()]:
             statistics["auc_within_source"] = average(defined)
+            statistics["balanced_accuracy_within_source"] = balanced_within_sources(truth, right, sources)
     squared_error = (probabilities - np.eye(probabilities.shape[1])[truth]) ** 2
     statistics["brier"] = mean(squared_error.sum(axis=1) / 2)
     statistics["calibration_error"] = calibration_error(right, probabilities.max(axis=1))
@@ -93,6 +94,23 @@ def auc(actual: np.ndarray, scores: np.ndarray, sources: np.ndarray | None = Non
         return quotient(ordered, pairs)
 
     return Statistic(compute, min(paired & actual, paired & ~actual, key=np.count_nonzero), is_rate=True)
+
+
+def balanced_within_sources(truth: np.ndarray, right: np.ndarray, sources: np.ndarray) -> Statistic:
+    """The mean recall over the pairs of a source and a class, in the sources that have several classes.
+
+    A model that leans towards each source's commonest class loses here, although its AUC within a source may not.
+    """
+    by_source = [[(sources == name) & (truth == k) for k in set(truth[sources == name])] for name in np.unique(sources)]
+    pairs = np.column_stack([pair for classes in by_source if len(classes) > 1 for pair in classes]).astype(float)
+
+    def compute(weights: np.ndarray) -> np.ndarray:
+        recalls = quotient((weights * right) @ pairs, weights @ pairs)
+        return quotient(np.nansum(recalls, axis=1), np.isfinite(recalls).sum(axis=1))
+
+    counted = pairs.any(axis=1)
+    rarest = min((counted & (truth == k) for k in set(truth[counted])), key=np.count_nonzero)
+    return Statistic(compute, rarest, is_rate=True)
 
 
 def average_precision(actual: np.ndarray, scores: np.ndarray) -> Statistic:

@@ -11,6 +11,7 @@ TITLES = {
     "accuracy": "Accuracy",
     "majority_baseline": "Majority-class baseline",
     "balanced_accuracy": "Balanced accuracy",
+    "balanced_accuracy_within_source": "Balanced accuracy within source",
     "auc": "AUC",
     "auc_within_source": "AUC within source",
     "sensitivity": "Sensitivity",
@@ -36,7 +37,10 @@ TITLES = {
     "percent_lower_limit": "Lower limit of agreement",
     "percent_upper_limit": "Upper limit of agreement",
 }
-_CLASSIFIER_HEADLINE = ("accuracy", "majority_baseline", "balanced_accuracy", "auc", "auc_within_source")
+_CLASSIFIER_HEADLINE = (
+    *("accuracy", "majority_baseline", "balanced_accuracy", "balanced_accuracy_within_source"),
+    *("auc", "auc_within_source"),
+)
 _SEGMENTER_HEADLINE = ("dice", "lung_dice", "hd95_mm", "hd95_px", "percent_error", "false_alarm_rate")
 
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import torch
 from monai.transforms import Compose, MapTransform
 
-from covmonai.data.store import UNLABELLED
 from covmonai.io import require_hounsfield
+from covmonai.io.masks import UNLABELLED
 from covmonai.io.monai_reader import LoadScand
 from covmonai.transforms.lesions import LesionMaskd
 from covmonai.transforms.lung_crop import chest_bounds

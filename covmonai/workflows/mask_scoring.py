@@ -9,9 +9,9 @@ from nibabel.affines import voxel_sizes
 
 from covmonai.data.cache import Arrays
 from covmonai.data.sample import Sample
-from covmonai.data.store import UNLABELLED
 from covmonai.errors import CovmonaiError
 from covmonai.io import Scan, read_mask
+from covmonai.io.masks import UNLABELLED
 from covmonai.measures.extent import voxel_ml
 from covmonai.measures.involvement import CONSOLIDATION, GROUND_GLASS, without_specks
 from covmonai.measures.overlap import count_probabilities, dice, score_overlap, score_surfaces

@@ -7,7 +7,8 @@ little bowel gas and trachea to learn that they are not lung. These labels are f
 import numpy as np
 from scipy import ndimage
 
-UNLABELLED = 255
+from covmonai.io.masks import UNLABELLED
+
 AIR_HU, DEEP_AIR_HU = -500, -800
 BASE, APEX = 0.35, 0.8  # shares of the lungs' height; between them the bronchi defeat a threshold
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from covmonai.data.samples import Sample
 from covmonai.data.split import StoredSplit
-from covmonai.data.store import UNLABELLED
 from covmonai.errors import CovmonaiError
 from covmonai.io import Scan, read_mask
+from covmonai.io.masks import UNLABELLED
 from covmonai.measures.overlap import dice
 from covmonai.workflows.predictor import Prediction, Predictor
 from recipes.lung_model.infnet import read_infnet

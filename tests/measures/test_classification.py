@@ -90,6 +90,7 @@ def test_a_model_that_knows_only_the_source_is_at_chance_within_it():
     found = values(classifier_statistics(truth, probabilities, 1, sources), np.ones(200))
     assert (found["accuracy"], found["majority_baseline"], found["auc_within_source"]) == (0.95, 0.55, 0.5)
     assert found["auc"] == pytest.approx(1 - 5 / 110)
+    assert found["balanced_accuracy"] > 0.95 and found["balanced_accuracy_within_source"] == 0.5
 
 
 @pytest.mark.parametrize(
@@ -107,3 +108,19 @@ def test_a_model_that_knows_only_the_source_is_at_chance_within_it():
 )
 def test_the_disease_is_the_positive_class_in_either_order(disease, other):
     assert (positive_class([disease, other]), positive_class([other, disease])) == (0, 1)
+
+
+@random_cases
+def test_balanced_accuracy_within_source_matches_scikit_learn(
+    seed, cases, classes, present
+):
+    truth, probabilities, weights = make(seed, cases, classes, present)
+    pure = np.arange(cases) % 3 == 0
+    truth[pure] = 0
+    found = values(classifier_statistics(truth, probabilities, None, np.where(pure, "pure", "mixed")), weights)
+    if len(set(truth[~pure])) > 1:
+        called = probabilities[~pure].argmax(1)
+        expected = metrics.balanced_accuracy_score(truth[~pure], called, sample_weight=weights[~pure])
+        assert found["balanced_accuracy_within_source"] == pytest.approx(expected)
+    else:
+        assert "balanced_accuracy_within_source" not in found
