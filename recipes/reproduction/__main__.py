@@ -50,7 +50,7 @@ def run(experiment: Experiment, protocol_name: str, public: Path, work: Path) ->
         (first,) = (work / source.name / "ours" / "runs").glob(f"{source.varied}={source.values[0]}-*")
         settings["init_from"] = trained_runs(first)[0].root
     logger.info("\n%s, %s", experiment.title, "by patient" if protocol_name == "ours" else "LEAKY, by image")
-    data = manifest(protocol.data, public, work / "data", thinned=small)
+    data = manifest(protocol.data, public, work / "data")
     covmonai.compare(experiment.bundle, data, folder, vary={experiment.varied: values}, **settings)
 
 

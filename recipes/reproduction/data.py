@@ -1,5 +1,6 @@
 """The data sets of the experiments, as manifests over the public data."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,34 +13,30 @@ from covmonai.io import read_mask, read_scan
 from covmonai.report.spreadsheet import write_csv
 
 COLUMNS = ("image", "label", "lungs", "patient", "source")
+THINNED = (("kermany", "normal"), ("nih", "pneumonia"))
 
 
-def manifest(name: str, public: Path, folder: Path, thinned: bool) -> Path:
+def manifest(name: str, public: Path, folder: Path) -> Path:
     """Write a data set's manifest, once.
 
     Args:
-        name: ``ct-lesions``, ``ct-slices`` (its slices with lesions, each an image), ``ct-classes``, ``xray``, or
-            ``xray-mix`` (the papers': Cohen's COVID-19 beside Kermany's children).
+        name: ``ct-lesions``, ``ct-slices`` (its slices with lesions, each an image), ``ct-classes``, ``xray``,
+            ``xray-mix`` (the papers': Cohen's COVID-19 beside Kermany's children), or ``xray-skewed`` (Kermany and NIH
+            with a fifth of the one's normal X-rays and of the other's pneumonia, so that the source hints at both).
         public: the folder of the public data.
         folder: where to write.
-        thinned: keep every third image of ``ct-classes``, and of the X-rays from Kermany and NIH.
     """
     path = folder / f"{name}.csv"
     if path.exists():
         return path
-    if name == "ct-classes":
-        samples = find_samples(public / name)
-        samples = sorted(samples, key=lambda s: (s.label, len(s.image.name), s.image.name))[:: 3 if thinned else 1]
-    elif name.startswith("xray"):
-        samples = [
-            s for i, s in enumerate(find_samples(public / "xray")) if not thinned or s.source == "cohen" or i % 3 == 0
-        ]
-        if name == "xray-mix":
-            samples = [s for s in samples if s.source == "kermany" or s.label == "covid"]
-    else:
-        samples = find_samples(public / "ct-lesions")
-        if name == "ct-slices":
-            samples = [cut for sample in samples for cut in _slices_with_lesions(sample, folder / name)]
+    samples = find_samples(public / ("ct-lesions" if name == "ct-slices" else re.sub("-mix|-skewed", "", name)))
+    if name == "ct-slices":
+        samples = [cut for sample in samples for cut in _slices_with_lesions(sample, folder / name)]
+    elif name == "xray-mix":
+        samples = [s for s in samples if s.source == "kermany" or s.label == "covid"]
+    elif name == "xray-skewed":
+        thinned = [s for s in samples if (s.source, s.label) in THINNED]
+        samples = [s for s in samples if s.source != "cohen" and (s.source, s.label) not in THINNED] + thinned[::5]
     write_csv(path, COLUMNS, map(vars, samples))
     return path
 

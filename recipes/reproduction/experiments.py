@@ -20,7 +20,7 @@ class Experiment:
         claimed: the paper's ``figure``, by value.
         theirs: the paper's protocol, which splits by image; None for a remedy.
         small: what the small preset changes.
-        small_count: how many of the values the small preset runs.
+        small_count: how many of the values the small preset runs; None is all.
         starts_from: the experiment whose first model gives the starting weights.
     """
 
@@ -30,9 +30,9 @@ class Experiment:
     varied: str
     values: Sequence[Any]
     ours: Protocol
-    small: Mapping[str, Any]
-    small_count: int
     theirs: Protocol | None = None
+    small: Mapping[str, Any] = field(default_factory=dict)
+    small_count: int | None = None
     figure: str = "accuracy"
     claimed: Mapping[Any, str] = field(default_factory=dict)
     starts_from: str | None = None
@@ -48,41 +48,33 @@ AGAINST_NORMAL = {"viral": None, "bacterial": None}
 THREE_CLASSES = {"viral": "pneumonia", "bacterial": "pneumonia"}
 XRAY = Protocol("xray", {"class_map": AGAINST_ALL})
 CT_VOLUMES = Protocol("ct-lesions", {"folds": 3})
-FROZEN = {"size": 80, "epochs": 2}
-SEGMENTER = {"width": 4, "size": 64, "epochs": 7, "learning_rate": 0.002}
-CLASSIFIER = {"width": 4, "size": 64, "epochs": 5, "learning_rate": 0.001}
-X_RAY_CNN = CLASSIFIER | {"size": 48, "epochs": 8}
+SEGMENTER = {"width": 8, "size": 96, "epochs": 15, "learning_rate": 0.001, "val_interval": 3}
+IMAGENET = {"size": 96, "epochs": 1}
 
 EXPERIMENTS = [
     Experiment(
         name="balance",
-        title="Balance, CO-IRv2",
+        title="Balance",
         bundle="coirv2_classification",
         varied="balance",
         values=[None, "source", "class"],
         ours=Protocol("xray", {"class_map": AGAINST_ALL, "folds": 3}),
-        small=FROZEN,
-        small_count=2,
     ),
     Experiment(
-        name="balance-cnn",
-        title="Balance, Industry 4.0",
-        bundle="industry4_xray_classification",
+        name="balance-skewed",
+        title="Balance",
+        bundle="coirv2_classification",
         varied="balance",
         values=[None, "source", "class"],
-        ours=Protocol("xray", {"class_map": AGAINST_ALL, "folds": 3}),
-        small=X_RAY_CNN,
-        small_count=2,
+        ours=Protocol("xray-skewed", {"class_map": THREE_CLASSES, "folds": 3}),
     ),
     Experiment(
         name="lung-masking",
-        title="Lung masking, CO-IRv2",
+        title="Lung masking",
         bundle="coirv2_classification",
         varied="mask_lungs",
         values=[False, True],
         ours=Protocol("ct-classes", {"folds": 3}),
-        small=FROZEN,
-        small_count=2,
     ),
     Experiment(
         name="crvnet-lesions",
@@ -94,8 +86,7 @@ EXPERIMENTS = [
         claimed={"crvnet": "0.61 to 0.64"},
         theirs=_at_random("ct-slices"),
         ours=CT_VOLUMES,
-        small=SEGMENTER | {"loss": "dice"},
-        small_count=2,
+        small=SEGMENTER,
     ),
     Experiment(
         name="crvnet-classes",
@@ -106,8 +97,7 @@ EXPERIMENTS = [
         claimed={"crvnet": "0.897"},
         theirs=_at_random("ct-classes"),
         ours=Protocol("ct-classes", {}),
-        small=CLASSIFIER,
-        small_count=1,
+        small={"width": 8, "size": 120},
     ),
     *(
         Experiment(
@@ -115,11 +105,11 @@ EXPERIMENTS = [
             title=f"Industry 4.0, {count} classes",
             bundle="industry4_xray_classification",
             varied="network",
-            values=["industry4", "vgg16", "alexnet", "inceptionv3"],
+            values=["industry4", "vgg16", "inceptionv3", "alexnet"] if count > 2 else ["industry4"],
             claimed={"industry4": claimed},
             theirs=_at_random("xray-mix", class_map=theirs),
             ours=Protocol("xray", {"class_map": ours}),
-            small=X_RAY_CNN,
+            small={"width": 8, "size": 64, "learning_rate": 0.0001} if count > 2 else {},
             small_count=1,
         )
         for count, claimed, theirs, ours in (
@@ -129,17 +119,28 @@ EXPERIMENTS = [
         )
     ),
     Experiment(
+        name="industry4-baselines",
+        title="Industry 4.0, 2 classes, baselines",
+        bundle="industry4_xray_classification",
+        varied="network",
+        values=["vgg16", "inceptionv3", "alexnet"],
+        theirs=_at_random("xray-mix", class_map=AGAINST_NORMAL, learning_rate=0.0001),
+        ours=Protocol("xray", {"class_map": AGAINST_ALL, "learning_rate": 0.0001}),
+        small=IMAGENET,
+        small_count=2,
+    ),
+    Experiment(
         name="fractalcovnet-lesions",
         title="FractalCovNet, lesions",
         bundle="fractalcovnet_ct_segmentation",
         varied="network",
-        values=["fractalcovnet", "unet", "fcn", "segnet", "resunet", "denseunet"],
+        values=["fractalcovnet", "unet", "segnet", "resunet", "denseunet", "fcn"],
         figure="dice",
         claimed={"fractalcovnet": "0.745"},
         theirs=_at_random("ct-slices"),
         ours=CT_VOLUMES,
         small=SEGMENTER,
-        small_count=1,
+        small_count=5,
     ),
     Experiment(
         name="fractalcovnet-xray",
@@ -150,8 +151,7 @@ EXPERIMENTS = [
         claimed={"fractalcovnet": "0.998"},
         theirs=_at_random("xray-mix", class_map=AGAINST_ALL),
         ours=XRAY,
-        small=CLASSIFIER | {"epochs": 3},
-        small_count=1,
+        small={"width": 8, "size": 96, "epochs": 5, "learning_rate": 0.0003},
         starts_from="fractalcovnet-lesions",
     ),
     Experiment(
@@ -159,11 +159,11 @@ EXPERIMENTS = [
         title="FractalCovNet, X-ray baselines",
         bundle="fractalcovnet_xray_classification",
         varied="network",
-        values=["vgg16", "resnet50", "inceptionresnetv2", "xception", "densenet201"],
+        values=["vgg16", "resnet50", "inceptionresnetv2", "densenet201", "xception"],
         theirs=_at_random("xray-mix", class_map=AGAINST_ALL),
         ours=XRAY,
-        small={},
-        small_count=0,
+        small=IMAGENET,
+        small_count=4,
     ),
     Experiment(
         name="coirv2-ct",
@@ -174,8 +174,6 @@ EXPERIMENTS = [
         claimed={"adam": "0.950", "nadam": "0.962", "rmsprop": "0.962"},
         theirs=_at_random("ct-classes"),
         ours=Protocol("ct-classes", {}),
-        small=FROZEN,
-        small_count=1,
     ),
     Experiment(
         name="coirv2-xray",
@@ -186,7 +184,5 @@ EXPERIMENTS = [
         claimed={"coirv2": "0.994"},
         theirs=_at_random("xray-mix", class_map=AGAINST_NORMAL),
         ours=XRAY,
-        small=FROZEN,
-        small_count=1,
     ),
 ]

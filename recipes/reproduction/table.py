@@ -1,6 +1,6 @@
 """Gather the comparisons that have finished into Markdown."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from covmonai.measures.intervals import Estimate
@@ -10,82 +10,54 @@ from covmonai.report.spreadsheet import read_csv
 from recipes.reproduction.experiments import Experiment
 
 NOT_RUN = "not run"
+CLAIMS = (
+    *("Model", "Figure", "Claimed", "Their protocol (leaky)", "By patient", "Majority class", "AUC within source"),
+    *("Epochs", "Changed from the recipe"),
+)
+REMEDIES = ("Data", "Remedy", "AUC", "AUC within source", "Change", "Balanced accuracy within source", "Change")
 Row = Mapping[str, str]
 
 
 def tables(experiments: Sequence[Experiment], work: Path, small: bool) -> str:
     """One table of the papers' claims beside our scores, and one of the remedies."""
-    claims, remedies = [], []
-    for experiment in experiments:
-        theirs, ours = (_read(work / experiment.name / protocol) for protocol in ("theirs", "ours"))
-        changes = ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in experiment.small.items() if small)
-        done = max(len(theirs), len(ours))
-        names = [str(value).lower() for value in experiment.values]
-        for index, value in enumerate(experiment.values[:done]):
-            their, our = (rows[index] if index < len(rows) else {} for rows in (theirs, ours))
-            name = f"{experiment.title}: {names[index]}"
-            if experiment.theirs:
-                scores = [
-                    _cell(their, experiment.figure),
-                    _cell(our, experiment.figure),
-                    _cell(our, "auc_within_source"),
-                ]
-                baseline = f"{float(our['majority_baseline']):.3f}" if our.get("majority_baseline") else "—"
-                data = f"{experiment.theirs.data} / {experiment.ours.data}"
-                claimed = experiment.claimed.get(value, "—")
-                claims.append(
-                    [
-                        name,
-                        TITLES[experiment.figure],
-                        claimed,
-                        *scores[:2],
-                        baseline,
-                        scores[2],
-                        data,
-                        changes or "none",
-                    ]
-                )
-            else:
-                within = "auc_within_source" if our.get("auc_within_source") else "auc"  # with one source, the same
-                scores = [_cell(our, figure) for figure in ("accuracy", "balanced_accuracy", "auc", within)]
-                remedies.append(
-                    [name, *scores, _cell(our, f"{within}_difference"), experiment.ours.data, changes or "none"]
-                )
-        if left := ", ".join(names[done:]):
-            if experiment.theirs:
-                claimed = ", ".join(experiment.claimed[v] for v in experiment.values[done:] if v in experiment.claimed)
-                claims.append(
-                    [
-                        f"{experiment.title}: {left}",
-                        TITLES[experiment.figure],
-                        claimed,
-                        NOT_RUN,
-                        NOT_RUN,
-                        "",
-                        "",
-                        "",
-                        "",
-                    ]
-                )
-            else:
-                remedies.append([f"{experiment.title}: {left}", NOT_RUN, *[""] * 6])
-    first = [
-        "Model",
-        "Figure",
-        "Claimed",
-        "Their protocol (leaky)",
-        "By patient",
-        "Majority class",
-        "AUC within source",
-    ]
-    second = ["Remedy", "Accuracy", "Balanced accuracy", "AUC", "AUC within source", "Its paired change"]
-    run = ["Data", "Changed from the recipe"]
-    return "\n".join([*markdown_table(first + run, claims), "", *markdown_table(second + run, remedies), ""])
+    claims = [row for each in experiments if each.theirs for row in _claim_rows(each, work, small)]
+    remedies = [row for each in experiments if not each.theirs for row in _remedy_rows(each, work)]
+    return "\n".join([*markdown_table(CLAIMS, claims), "", *markdown_table(REMEDIES, remedies), ""])
 
 
-def _read(folder: Path) -> list[dict[str, str]]:
-    path = folder / "comparison.csv"
-    return read_csv(path, required=["model"]) if path.exists() else []
+def _claim_rows(experiment: Experiment, work: Path, small: bool) -> Iterator[list[str]]:
+    theirs, ours = (_read(experiment, work, protocol) for protocol in ("theirs", "ours"))
+    changes = [f"{key.replace('_', ' ')} {value}" for key, value in experiment.small.items() if key != "epochs"]
+    figure, left = experiment.figure, []
+    for value, their, our in zip(experiment.values, theirs, ours, strict=True):
+        if not (ran := our or their):
+            left.append(value)
+            continue
+        yield [
+            *(f"{experiment.title}: {value}", TITLES[figure], experiment.claimed.get(value, "—")),
+            *(_cell(their, figure), _cell(our, figure)),
+            f"{float(our['majority_baseline']):.3f}" if our.get("majority_baseline") else "—",
+            *(_cell(our, "auc_within_source"), f"{float(ran['epochs']):.0f}"),
+            ", ".join(changes) if small and changes else "nothing",
+        ]
+    if left:
+        claimed = ", ".join(experiment.claimed[value] for value in left if value in experiment.claimed) or "—"
+        yield [f"{experiment.title}: {', '.join(left)}", TITLES[figure], claimed, NOT_RUN, NOT_RUN, *[""] * 4]
+
+
+def _remedy_rows(experiment: Experiment, work: Path) -> Iterator[list[str]]:
+    for value, row in zip(experiment.values, _read(experiment, work, "ours"), strict=True):
+        within = "_within_source" if row.get("auc_within_source") else ""  # with one source, the same
+        names = [f"{name}{within}{ending}" for name in ("auc", "balanced_accuracy") for ending in ("", "_difference")]
+        setting = "None" if not value else experiment.title + ("" if value is True else f" by {value}")
+        yield [experiment.ours.data, setting, *(_cell(row, name) for name in ("auc", *names))]
+
+
+def _read(experiment: Experiment, work: Path, protocol: str) -> list[Row]:
+    """A row for each of the experiment's values; empty for one that has not run."""
+    path = work / experiment.name / protocol / "comparison.csv"
+    rows = read_csv(path, required=["model"]) if path.exists() else []
+    return [*rows, *[{}] * (len(experiment.values) - len(rows))]
 
 
 def _cell(row: Row, name: str) -> str:
