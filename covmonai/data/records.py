@@ -28,7 +28,13 @@ class RecordFile:
         if records.shape[1:] != self.shape:
             raise CovmonaiError(f"preprocessing gave slices of shape {records.shape[1:]} after {self.shape}.")
         self._file.seek(self.count * self.record_bytes)
-        self._file.write(np.ascontiguousarray(records, self.dtype).data)
+        try:
+            self._file.write(np.ascontiguousarray(records, self.dtype).data)
+            self._file.flush()
+        except OSError as error:
+            raise OSError(
+                f"The slices do not fit in {cache_folder()} ({error.strerror}). Make room, or set COVMONAI_CACHE."
+            ) from error
         self.count += len(records)
 
     def read(self, indices: Sequence[int]) -> np.ndarray:

@@ -1,15 +1,18 @@
 """Show training as it goes: a progress bar, a line an epoch, and TensorBoard."""
 
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from ignite.engine import Events
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
 from covmonai.engines.supervisor import Supervisor
+from covmonai.io.atomic import atomic_path
 
 logger = logging.getLogger(__name__)
 
@@ -27,15 +30,21 @@ def show_progress(supervisor: Supervisor, tensorboard_dir: Path) -> Iterator[Non
     def report_epoch() -> None:
         row = supervisor.history[-1]
         figures = {name: value for name, value in row.items() if name not in ("epoch", "seconds")}
-        for name, value in figures.items():
-            writer.add_scalar(name, value, row["epoch"])
-        writer.flush()
+        _write_scalars(tensorboard_dir, int(row["epoch"]), figures)
         bar.clear()
         text = "  ".join(f"{name} {value:.4f}" for name, value in figures.items())
         logger.info("Epoch %d/%d  %s  %.1f s", row["epoch"], trainer.state.max_epochs, text, row["seconds"])
 
-    with bar, SummaryWriter(str(tensorboard_dir)) as writer:
+    with bar:
         trainer.add_event_handler(Events.EPOCH_STARTED, start_epoch)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update())
         trainer.add_event_handler(Events.EPOCH_COMPLETED, report_epoch)
         yield
+
+
+def _write_scalars(folder: Path, epoch: int, figures: Mapping[str, float]) -> None:
+    """A file an epoch. `SummaryWriter` writes from a thread, where a full disk is a traceback."""
+    values = [{"tag": name, "simple_value": value} for name, value in figures.items()]
+    event = Event(wall_time=time.time(), step=epoch, summary={"value": values})
+    with atomic_path(folder / f"events.out.tfevents.{epoch:06}") as partial, partial.open("wb") as file:
+        RecordWriter(file).write(event.SerializeToString())

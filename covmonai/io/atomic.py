@@ -21,6 +21,10 @@ def atomic_path(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as written:
             os.fsync(written)
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):  # a full disk does not say which it is
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

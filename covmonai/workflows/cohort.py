@@ -130,6 +130,7 @@ class Cohort:
                 del prediction
                 if room < 2:
                     writing.result()
+            writing.result()
 
     def _read(self, results: Results, case: Case) -> dict[str, Any] | None:
         with results.attempt(case.id):

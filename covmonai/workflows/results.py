@@ -1,5 +1,6 @@
 """The output folder of ``predict``: its lock, its model, ``results.csv`` and ``report.html``."""
 
+import errno
 import json
 import shutil
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ LESION_COLUMNS = ("ground_glass_ml", "consolidation_ml", "cut_off", "corrected")
 LOBE_COLUMNS = (*(f"percent_{lobe}" for lobe in LOBES), "lobe_score")
 SCAN_COLUMNS = ("patient_id", "study_date", "series", "series_uid", "kernel", "slice_thickness")
 MODEL_COLUMNS = ("model", "model_sha256")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 @dataclass(frozen=True)
@@ -119,10 +121,12 @@ class Results:
 
     @contextmanager
     def attempt(self, case_id: str) -> Iterator[None]:
-        """Turn any error into the failure of this one case."""
+        """Turn any error into the failure of this one case, except a full disk, which would fail all the rest."""
         try:
             yield
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                raise
             self.set_status(case_id, "failed", one_line(error))
 
     def write_table(self) -> list[Row]:

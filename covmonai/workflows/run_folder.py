@@ -71,6 +71,11 @@ class RunFolder:
             yield
 
     def finish(self, outcome: Mapping[str, Any]) -> None:
-        """Record the outcome, and drop the checkpoint, which is several times the size of the weights."""
+        """Record the outcome."""
         write_json(self._record_path, {**self.record, "finished": True, **outcome})
-        self.checkpoint.unlink(missing_ok=True)
+        self.drop_checkpoint()
+
+    def drop_checkpoint(self) -> None:
+        """A finished run needs none, and it is several times the size of the weights."""
+        if self.checkpoint.exists():  # a read-only disk refuses even to remove what is not there
+            self.checkpoint.unlink(missing_ok=True)

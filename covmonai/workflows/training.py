@@ -67,6 +67,7 @@ def run_training(
     require_same(identity, "data or settings")
     if (record := from_leader(folder.record)).get("finished"):
         logger.info("%s holds this run, finished. Nothing was changed.", folder.path)
+        folder.drop_checkpoint()
         return record
 
     shown = {key: value for key, value in config.settings.items() if key not in PATHS}

@@ -1,4 +1,5 @@
 import json
+import random
 import unicodedata
 
 import pytest
@@ -111,3 +112,30 @@ def test_decathlon(tmp_path):
     (tmp_path / "dataset.json").write_text("[]")
     with pytest.raises(CovmonaiError, match='no "training" list'):
         find_samples(tmp_path)
+
+
+def damaged(text, chance):
+    """A few insertions and cuts, mostly of the characters that mean something to a parser."""
+    pieces = [*",;\t|\n\r\"'\\/\0{}[]: .~", "image", "label", "split", "test", "null", "\ufeff", "x" * 5000, "1e999"]
+    for _ in range(chance.randint(1, 4)):
+        start = chance.randrange(len(text))
+        text = text[:start] + chance.choice([*pieces, ""]) + text[start + chance.choice([0, 0, 1, 5]) :]
+    return text
+
+
+@pytest.mark.parametrize("name", ["manifest.csv", "dataset.json"])
+def test_a_fuzzed_list_gives_files_that_exist_or_one_line(tmp_path, name):
+    write_files(tmp_path, "x/a.png", "x/$b é@.png", "x/c.png")
+    entries = [{"image": f"x/{stem}.png", "label": "covid", "patient": stem} for stem in "ac"]
+    clean = CLEAN if name.endswith("csv") else json.dumps({"training": entries[:1], "test": entries[1:]})
+    chance, read = random.Random(0), 0
+    for _ in range(1500):
+        (tmp_path / name).write_text(damaged(clean, chance), encoding="utf-8", newline="")
+        try:
+            samples = find_samples(tmp_path)
+        except CovmonaiError as error:
+            assert len(str(error).splitlines()) == 1
+        else:
+            assert all(sample.image.exists() and sample.label for sample in samples)
+            read += 1
+    assert 30 < read < 1400

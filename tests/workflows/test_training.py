@@ -14,6 +14,7 @@ import pytest
 import torch
 from monai.bundle import ConfigWorkflow
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import covmonai
 from covmonai.cli.main import main
@@ -55,7 +56,10 @@ def test_the_run_learned_and_is_a_whole_bundle(run, ct_phantoms):
     record = read_json(run / "run.json")
     assert record["test"]["dice"] > 0.5
     assert [row["epoch"] for row in record["history"]] == list(range(1, 15))
-    assert Image.open(run / "curves.png").width > 500 and list((run / "tensorboard").iterdir())
+    assert Image.open(run / "curves.png").width > 500
+    losses = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("loss")
+    history = json.loads((run / "run.json").read_text())["history"]
+    assert {loss.step: loss.value for loss in losses} == pytest.approx({row["epoch"]: row["loss"] for row in history})
     card = (run / "docs" / "README.md").read_text()
     assert f"{record['test']['dice']:.3f}" in card and "Audit: " in card
     assert not (run / "checkpoint.pt").exists() and not (SHIPPED.root / "models").exists()
