@@ -1,6 +1,8 @@
 """Tell a file's format from its first bytes, since suffixes are often absent or wrong."""
 
 import re
+import zlib
+from contextlib import suppress
 from enum import StrEnum
 
 from covmonai.io.files import File
@@ -17,6 +19,7 @@ class Format(StrEnum):
     ZIP = "zip"
 
 
+GZIP = b"\x1f\x8b"
 _SUFFIXES = {
     Format.DICOM: (".dcm", ".dicom", ".dic", ".ima"),
     Format.NIFTI: (".nii", ".nii.gz"),
@@ -43,4 +46,8 @@ def format_by_name(name: str) -> Format | None:
 def detect_format(file: File) -> Format | None:
     """Return the format by content, or else by name, so that a damaged scan fails and is not passed over."""
     start = file.read(348)
+    if start.startswith(GZIP):
+        with suppress(zlib.error):
+            if _SIGNATURES[Format.NIFTI].match(zlib.decompressobj(wbits=31).decompress(file.read(4096), 348)):
+                return Format.NIFTI
     return next((found for found, sign in _SIGNATURES.items() if sign.match(start)), format_by_name(file.name))

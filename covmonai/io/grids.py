@@ -2,7 +2,6 @@
 
 import itertools
 
-import nibabel as nib
 import numpy as np
 
 from covmonai.errors import CovmonaiError
@@ -18,6 +17,8 @@ def locate(
 
     Raises unless their voxels coincide with the grid's and, except with ``cropped``, cover it.
     """
+    import nibabel as nib
+
     order = nib.io_orientation(np.linalg.solve(target, affine))
     moved = nib.apply_orientation(labels, order)
     to_target = np.linalg.solve(target, affine @ nib.orientations.inv_ornt_aff(order, labels.shape))
@@ -34,6 +35,8 @@ def locate(
 
 
 def _describe(shape: tuple[int, ...], affine: np.ndarray) -> str:
+    import nibabel as nib
+
     sizes = format_shape(nib.affines.voxel_sizes(affine).tolist())
     origin = ", ".join(f"{value:.1f}" for value in affine[:3, 3])
     return f"{format_shape(shape)} voxels of {sizes} mm, {''.join(nib.aff2axcodes(affine))} from {origin}"

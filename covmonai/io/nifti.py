@@ -1,20 +1,25 @@
 """Read and write NIfTI: nibabel for the header, ISA-L for gzip, and one slice in flight at a time."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
-import nibabel as nib
 import numpy as np
 from isal import igzip
 
 from covmonai.errors import CovmonaiError
 from covmonai.io.files import File
+from covmonai.io.formats import GZIP
 from covmonai.io.hounsfield import stack_slices, to_hounsfield
 from covmonai.io.limits import check_affine, checked_volume_shape
 from covmonai.io.scan import Kind, Scan
+
+if TYPE_CHECKING:
+    import nibabel as nib  # elsewhere where it is used: it is a quarter of the start-up of `inspect`
 
 _MILLIMETRES_BY_UNIT_CODE = {1: 1000.0, 3: 0.001}
 _GEOMETRY_FIELDS = (
@@ -44,6 +49,8 @@ def read_nifti(file: File) -> Scan:
 
 def write_nifti_labels(path: Path, labels: np.ndarray, affine: np.ndarray, source: nib.Nifti1Header | None) -> None:
     """Write uint8 (i, j, k) labels that nibabel and ITK each lay over the scan as they read that scan."""
+    import nibabel as nib
+
     header = nib.Nifti1Header()
     header.set_data_shape(labels.shape)
     header.set_data_dtype(np.uint8)
@@ -74,12 +81,14 @@ def _without_tilt(affine: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def _open(file: File) -> Iterator[IO[bytes]]:
-    compressed = file.read(2) == b"\x1f\x8b"
+    compressed = file.read(2) == GZIP
     with file.open() as raw, igzip.open(raw) if compressed else raw as stream:
         yield cast(IO[bytes], stream)
 
 
 def _read_header(stream: IO[bytes]) -> tuple[nib.Nifti1Header, tuple[int, int, int], np.ndarray]:
+    import nibabel as nib
+
     start = stream.read(nib.Nifti1Header.sizeof_hdr)
     if start[4:7] == b"n+2":
         start += stream.read(nib.Nifti2Header.sizeof_hdr - len(start))

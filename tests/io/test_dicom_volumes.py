@@ -6,12 +6,11 @@ import imagecodecs
 import numpy as np
 import pydicom
 import pytest
-from pydicom import uid
+from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate, generate_frames
 
 from covmonai.errors import CovmonaiError
 from covmonai.io import Kind, find_cases, one_case, read_scan, require_hounsfield
-from covmonai.io.dicom import source_datasets
 from tests.io import builders as b
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -279,7 +278,7 @@ def test_info_and_source_headers(tmp_path):
     info = read_scan(case).info
     assert (info.modality, info.patient_id, info.study_date) == ("CT", "P1", "20200401")
     assert (info.series_description, info.kernel, info.slice_thickness) == ("Tórax 肺", "B31f", 2.5)
-    assert [dataset.InstanceNumber for dataset in source_datasets(case)] == list(range(1, 9))
+    assert [dcmread(file.path).InstanceNumber for file in case.files] == list(range(1, 9))
 
 
 def test_published_series_with_invalid_uids(real_data):

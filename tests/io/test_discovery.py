@@ -9,6 +9,7 @@ import struct
 import tracemalloc
 import zipfile
 
+import nibabel
 import nibabel as nib
 import numpy as np
 import pytest
@@ -200,3 +201,10 @@ def test_fuzzed_bytes_give_a_scan_or_a_one_line_error(tmp_path, name):
             failures.append(str(error))
     assert failures
     assert not any("\n" in failure for failure in failures)
+
+
+@pytest.mark.parametrize("name", ["scan", "scan.gz", "scan.dcm"])
+def test_compressed_nifti_is_known_by_its_content(tmp_path, name):
+    nibabel.save(nibabel.Nifti1Image(b.chest(), np.eye(4)), tmp_path / "scan.nii.gz")
+    (tmp_path / "scan.nii.gz").rename(tmp_path / name)
+    np.testing.assert_array_equal(read_scan(tmp_path).array, b.chest())

@@ -30,4 +30,4 @@ def test_inspect_loads_no_heavy_library_and_no_codec(tmp_path):
     script = "import sys; from covmonai.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script, "inspect", tmp_path], text=True)
     assert "2 used" in output
-    assert not {"torch", "monai", "itk", "highdicom", "imagecodecs._jpeg8"} & set(output.split())
+    assert not {"torch", "monai", "itk", "highdicom", "nibabel", "imagecodecs._jpeg8"} & set(output.split())

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
-from pydicom import Dataset, dcmread
 
 from covmonai.errors import CovmonaiError
 from covmonai.io.case import Case
@@ -29,17 +28,6 @@ def read_dicom_volume(case: Case) -> Scan:
     with ThreadPoolExecutor(_THREADS) as pool:
         array = stack_slices(_slices(case.frames, pool), (encoding.columns, encoding.rows, len(case.frames)))
     return Scan(array, affine, Kind.VOLUME, case.info)
-
-
-def source_datasets(case: Case) -> list[Dataset]:
-    """Return the full headers of a DICOM case's files, in slice order and without pixels, for results to refer to."""
-    if not case.frames:
-        raise CovmonaiError(f"{case.source} is not DICOM, so no DICOM result can refer to it")
-    datasets: list[Dataset] = []
-    for file in case.files:
-        with blame(file), file.open() as stream:
-            datasets.append(dcmread(stream, stop_before_pixels=True, force=True))
-    return datasets
 
 
 def _slices(frames: Sequence[Frame], pool: ThreadPoolExecutor) -> Iterator[tuple[int, np.ndarray]]:
