@@ -25,8 +25,8 @@ COMMANDS = [
 ]
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
+def parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[str]]:
+    """A command's own arguments, and the words that are left for its bundle's settings."""
     parser = argparse.ArgumentParser(prog="covmonai", description=__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"covmonai {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
@@ -40,6 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, rest = parser.parse_known_args(argv)
     if rest and "settings" not in args:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return args, rest
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    args, rest = parse(argv)
     if args.own_process and args.command != "deploy":
         sys.modules["monai.deploy"] = None  # type: ignore[assignment]  # or `import monai` starts the SDK and CUDA
     try:

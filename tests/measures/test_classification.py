@@ -111,9 +111,7 @@ def test_the_disease_is_the_positive_class_in_either_order(disease, other):
 
 
 @random_cases
-def test_balanced_accuracy_within_source_matches_scikit_learn(
-    seed, cases, classes, present
-):
+def test_balanced_accuracy_within_source_matches_scikit_learn(seed, cases, classes, present):
     truth, probabilities, weights = make(seed, cases, classes, present)
     pure = np.arange(cases) % 3 == 0
     truth[pure] = 0
