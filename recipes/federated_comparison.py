@@ -6,7 +6,6 @@ DATA's two largest sources are the sites. Every patient is held out once, in thr
 """
 
 import argparse
-import csv
 import logging
 from collections import Counter
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 
 from covmonai import Predictor, train
 from covmonai.apps.federated import federate
+from covmonai.data.manifest import write_manifest
 from covmonai.data.samples import Sample, find_samples
 from covmonai.data.splits import make_split
 from covmonai.io import read_mask
@@ -46,14 +46,6 @@ def bundle_with_fixed_epochs(folder: Path) -> Path:
         config["train"]["dataloader"]["steps"] = STEPS_A_ROUND
         write_json(path, config)
     return folder
-
-
-def write_manifest(samples: list[Sample], path: Path) -> Path:
-    path.parent.mkdir(exist_ok=True)
-    with path.open("w", newline="") as file:
-        rows = [(sample.image, sample.label, sample.patient, sample.source) for sample in samples]
-        csv.writer(file).writerows([("image", "label", "patient", "source"), *rows])
-    return path
 
 
 def train_each_way(bundle: Path, samples: list[Sample], sites: list[str], folder: Path) -> list[Path]:

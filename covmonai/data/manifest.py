@@ -6,7 +6,7 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathlib import Path
 from covmonai.data.names import class_key, is_placeholder, part_named
 from covmonai.data.sample import Sample
 from covmonai.errors import CovmonaiError
+from covmonai.io.atomic import atomic_path
 
 MAX_BYTES = 256 * 2**20
 MAX_TITLE_ROWS = 50
@@ -46,6 +47,13 @@ def read_manifest(path: Path) -> list[Sample]:
     except csv.Error as error:
         raise CovmonaiError(f"{path} is not valid CSV ({error}): look for a stray quote") from error
     return samples
+
+
+def write_manifest(samples: Iterable[Sample], path: Path) -> Path:
+    """Write a manifest for `read_manifest`, not for a spreadsheet: no text is escaped."""
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([COLUMNS, *([getattr(sample, column) for column in COLUMNS] for sample in samples)])
+    return path
 
 
 def read_decathlon(path: Path) -> list[Sample]:

@@ -9,11 +9,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from covmonai.errors import UsageError
 from covmonai.io import Case
 from covmonai.io.atomic import PARTIAL_PREFIX, write_json
+from covmonai.io.locks import hold_folder
 from covmonai.measures.lobes import LOBES
 from covmonai.report.cohort import Entry, write_cohort_report
 from covmonai.report.spreadsheet import read_csv, write_csv
@@ -73,11 +72,8 @@ class Results:
             raise UsageError(f"{path} is not an output folder of predict: it has no {MODEL}. Give the folder after -o.")
         if path.exists() and not path.is_dir():
             raise UsageError(f"{path} is a file. Give a folder for the results.")
-        try:
-            lock = FileLock(path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise UsageError(f"Another run is writing to {path}. Wait for it, or choose another folder.") from None
-        with lock:
+        taken = UsageError(f"Another run is writing to {path}. Wait for it, or choose another folder.")
+        with hold_folder(path, taken):
             results = cls(path, _read_model(path) if model is None else _claim(path, model))
             for draft in path.glob(f"{PARTIAL_PREFIX}*"):
                 shutil.rmtree(draft) if draft.is_dir() else draft.unlink()

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from covmonai.errors import CovmonaiError, UsageError
 from covmonai.io.atomic import PARTIAL_PREFIX, write_json
+from covmonai.io.locks import hold_folder
 from covmonai.workflows.bundles import read_json, shipped_folder
 
 RUN_FORMAT = 1
@@ -57,11 +56,7 @@ class RunFolder:
     @contextmanager
     def claim(self, identity: Mapping[str, Any]) -> Iterator[None]:
         """Hold the folder for this run, against any other process."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise CovmonaiError(f"Another process is training into {self.path}.") from None
+        lock = hold_folder(self.path, CovmonaiError(f"Another process is training into {self.path}."))
         with lock:
             self.require_same_run(identity)
             for leftover in self.path.rglob(f"{PARTIAL_PREFIX}*"):

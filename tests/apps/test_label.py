@@ -167,7 +167,7 @@ def submit(tmp_path, segmenter):
         studies = Studies(str(scan.parent), watch=False)
         studies.save_label("box", str(path), "final", params)
         (row,) = gather(studies, Bundle(segmenter), tmp_path / "masks", 0.2)
-        return [read_mask(row[key], read_scan(scan)) if key in row else None for key in ("lungs", "label")]
+        return [mask and read_mask(mask, read_scan(scan)) for mask in (row.lungs, row.label)]
 
     return submit
 
@@ -206,7 +206,7 @@ def test_held_out_patients_are_the_same_as_labels_come_in(tmp_path, segmenter):
         studies.save_label(f"scan{number}", str(mask), "final", {})
         if number in (11, 15):
             parts.append(
-                {(row["patient"], row["split"]) for row in gather(studies, Bundle(segmenter), tmp_path / "masks", 0.5)}
+                {(row.patient, row.split) for row in gather(studies, Bundle(segmenter), tmp_path / "masks", 0.5)}
             )
     assert parts[0] < parts[1]
     assert (len(parts[1]), {part for _, part in parts[1]}) == (8, {"train", "val"})

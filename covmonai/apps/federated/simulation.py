@@ -1,10 +1,9 @@
 """Try federated training on one machine, with each source of the data as a site."""
 
-import csv
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,9 @@ from covmonai.apps.federated.job import read_global_model, write_job
 from covmonai.apps.federated.plan import Plan, federated_config
 from covmonai.apps.federated.simulator import simulate
 from covmonai.audit import quick_audit, verdict
+from covmonai.data.manifest import write_manifest
 from covmonai.data.names import name_key
-from covmonai.data.samples import Sample, find_samples
+from covmonai.data.samples import find_samples
 from covmonai.data.splits import Split
 from covmonai.data.store import SliceStore
 from covmonai.errors import CovmonaiError, UsageError
@@ -28,7 +28,6 @@ from covmonai.workflows.training import learned_from, run_identity, save_splits
 
 logger = logging.getLogger(__name__)
 
-_COLUMNS = ("image", "label", "lungs", "patient", "source", "split")
 _ALREADY_SPLIT = {"fractions": [1, 0, 0], "folds": None, "fold": 0, "class_map": None}
 
 
@@ -79,7 +78,7 @@ def federate(
         learned, findings = _read_every_case(config), quick_audit(split)
         for site, source in names.items():
             parts = [replace(s, split=part) for part in ("train", "val") for s in split.parts[part]]
-            _write_manifest((sample for sample in parts if sample.source == source), scratch / f"{site}.csv")
+            write_manifest((sample for sample in parts if sample.source == source), scratch / f"{site}.csv")
 
         with folder.claim(identity):
             log = folder.path / "nvflare.log"
@@ -123,10 +122,4 @@ def _read_every_case(config: Config) -> dict[str, list[str]]:
 def _pool(paths: Sequence[str | Path], manifest: Path) -> Path:
     """Sites are numbered, not named by their paths: a source's name may reach the model card."""
     samples = [replace(s, source=f"data {n}") for n, path in enumerate(paths, 1) for s in find_samples(path)]
-    return _write_manifest(samples, manifest)
-
-
-def _write_manifest(samples: Iterable[Sample], path: Path) -> Path:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([_COLUMNS, *([getattr(s, column) for column in _COLUMNS] for s in samples)])
-    return path
+    return write_manifest(samples, manifest)

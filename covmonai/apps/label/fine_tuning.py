@@ -1,6 +1,5 @@
 """The train task."""
 
-import csv
 import shutil
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ from monailabel.interfaces.tasks.train import TrainTask
 
 from covmonai.apps.label.lineage import Lineage
 from covmonai.apps.label.submissions import gather
+from covmonai.data.manifest import write_manifest
 from covmonai.errors import UsageError
 from covmonai.workflows.bundles import read_json
 from covmonai.workflows.training import train
@@ -18,7 +18,7 @@ from covmonai.workflows.training import train
 DEFAULTS = {"max_epochs": 10, "learning_rate": 1e-4, "val_split": 0.2}
 # Settings of the first training that would not suit a few scans, where the bundle has them.
 _RESET = {
-    **dict.fromkeys(("folds", "fold", "class_map", "lesion_values", "patience", "steps")),
+    **dict.fromkeys(("folds", "fold", "class_map", "lesion_values", "patience", "steps", "balance")),
     **{"leaky": False, "average_decay": 0.0, "val_interval": 1},
 }
 
@@ -54,11 +54,8 @@ class FineTune(TrainTask):
         settings = {name: value for name, value in _RESET.items() if name in known}
         settings |= {"epochs": epochs, "learning_rate": learning_rate, "device": self.lineage.settings.get("device")}
         with tempfile.TemporaryDirectory() as temporary:
-            rows = gather(datastore, parent, Path(temporary), val_split)
-            with (manifest := Path(temporary, "manifest.csv")).open("w", newline="", encoding="utf-8") as file:
-                writer = csv.DictWriter(file, ["image", "label", "lungs", "patient", "split"])
-                writer.writeheader()
-                writer.writerows(rows)
+            samples = gather(datastore, parent, Path(temporary), val_split)
+            manifest = write_manifest(samples, Path(temporary, "manifest.csv"))
             run = self.lineage.claim_run()
             try:
                 train(parent.root, manifest, run, init_from=parent.root, fractions=[1, 0, 0], **settings)

@@ -9,6 +9,7 @@ import numpy as np
 from monailabel.interfaces.datastore import Datastore, DefaultLabelTag
 
 from covmonai.data.names import class_key, name_key
+from covmonai.data.sample import Sample
 from covmonai.errors import CovmonaiError
 from covmonai.io import Scan, read_mask, read_scan, write_mask
 from covmonai.workflows.bundles import Bundle
@@ -19,16 +20,16 @@ _LESION_OF = {"lesion": 1, "ground glass": 1, "consolidation": 2}
 _LUNGS = (*LUNG_LABELS, "lung", "lungs")
 
 
-def gather(datastore: Datastore, bundle: Bundle, folder: Path, val_split: float) -> list[dict[str, str]]:
-    """Return manifest rows for the submitted labels of the bundle's kind, writing masks into ``folder``.
+def gather(datastore: Datastore, bundle: Bundle, folder: Path, val_split: float) -> list[Sample]:
+    """Return the submitted labels of the bundle's kind, writing masks into ``folder``.
 
     A patient's part follows from their id alone, so nobody who was trained on is validated on in a later round.
     """
-    rows = []
+    rows: list[dict[str, Any]] = []
     for number, image in enumerate(sorted(datastore.get_labeled_images())):
         info = datastore.get_label_info(image, DefaultLabelTag.FINAL)
         patient = datastore.get_image_info(image).get("patient") or image
-        row = {"image": datastore.get_image_uri(image), "patient": str(patient)}
+        row: dict[str, Any] = {"image": Path(datastore.get_image_uri(image)), "patient": str(patient)}
         if bundle.classes and "class" in info:
             rows.append(row | {"label": _class_of(image, str(info["class"]), bundle.classes)})
         elif not bundle.classes and "class" not in info:
@@ -45,7 +46,7 @@ def gather(datastore: Datastore, bundle: Bundle, folder: Path, val_split: float)
         rows = [row | {"split": "val" if row["patient"] in held_out else "train"} for row in rows]
     if missing := set(bundle.classes) - {row["label"] for row in rows}:
         raise CovmonaiError(f"No scan is labelled {' or '.join(sorted(missing))} yet. Submit one of each class.")
-    return rows
+    return [Sample(**row) for row in rows]
 
 
 def _draw(patient: str) -> float:

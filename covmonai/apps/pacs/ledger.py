@@ -8,9 +8,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from covmonai.errors import UsageError
+from covmonai.io.locks import hold_folder
 from covmonai.report.spreadsheet import write_csv
 
 VERSION = 1
@@ -51,10 +50,7 @@ class Ledger:
     def open(cls, folder: Path) -> Iterator["Ledger"]:
         """Hold the folder against other watchers."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            lock = FileLock(folder / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise UsageError(f"Another watcher is using {folder}. Stop it first.") from None
+        lock = hold_folder(folder, UsageError(f"Another watcher is using {folder}. Stop it first."))
         with lock, closing(sqlite3.connect(folder / DATABASE, isolation_level=None)) as database:
             try:
                 if database.execute("PRAGMA user_version").fetchone()[0] > VERSION:
