@@ -8,11 +8,10 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
+from covmonai.data.manifest import write_manifest
 from covmonai.data.samples import Sample, find_samples
 from covmonai.io import read_mask, read_scan
-from covmonai.report.spreadsheet import write_csv
 
-COLUMNS = ("image", "label", "lungs", "patient", "source")
 THINNED = (("kermany", "normal"), ("nih", "pneumonia"))
 
 
@@ -21,24 +20,25 @@ def manifest(name: str, public: Path, folder: Path) -> Path:
 
     Args:
         name: ``ct-lesions``, ``ct-slices`` (its slices with lesions, each an image), ``ct-classes``, ``xray``,
-            ``xray-mix`` (the papers': Cohen's COVID-19 beside Kermany's children), or ``xray-skewed`` (Kermany and NIH
-            with a fifth of the one's normal X-rays and of the other's pneumonia, so that the source hints at both).
+            ``xray-mix`` (the papers': Cohen's COVID-19 beside Kermany's children), ``xray-cohen`` (Cohen's alone), or
+            ``xray-skewed`` (Kermany and NIH, with only a fifth of the one's normal X-rays and the other's pneumonia).
         public: the folder of the public data.
         folder: where to write.
     """
     path = folder / f"{name}.csv"
     if path.exists():
         return path
-    samples = find_samples(public / ("ct-lesions" if name == "ct-slices" else re.sub("-mix|-skewed", "", name)))
+    samples = find_samples(public / ("ct-lesions" if name == "ct-slices" else re.sub("-mix|-skewed|-cohen", "", name)))
     if name == "ct-slices":
         samples = [cut for sample in samples for cut in _slices_with_lesions(sample, folder / name)]
     elif name == "xray-mix":
         samples = [s for s in samples if s.source == "kermany" or s.label == "covid"]
+    elif name == "xray-cohen":
+        samples = [s for s in samples if s.source == "cohen"]
     elif name == "xray-skewed":
         thinned = [s for s in samples if (s.source, s.label) in THINNED]
         samples = [s for s in samples if s.source != "cohen" and (s.source, s.label) not in THINNED] + thinned[::5]
-    write_csv(path, COLUMNS, map(vars, samples))
-    return path
+    return write_manifest(samples, path)
 
 
 def _slices_with_lesions(sample: Sample, folder: Path) -> Iterator[Sample]:

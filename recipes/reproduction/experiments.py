@@ -61,6 +61,14 @@ EXPERIMENTS = [
         ours=Protocol("xray", {"class_map": AGAINST_ALL, "folds": 3}),
     ),
     Experiment(
+        name="balance-one-source",  # the control: what these features can tell where there is no source to learn
+        title="Balance",
+        bundle="coirv2_classification",
+        varied="balance",
+        values=[None, "class"],
+        ours=Protocol("xray-cohen", {"class_map": AGAINST_ALL, "folds": 3}),
+    ),
+    Experiment(
         name="balance-skewed",
         title="Balance",
         bundle="coirv2_classification",
