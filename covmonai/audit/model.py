@@ -1,6 +1,6 @@
 """Checks of a trained model on images that it has not seen."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -14,24 +14,18 @@ from covmonai.audit.finding import MAX_EXAMPLES, Example, Finding, Score, Severi
 from covmonai.audit.sources import check_sources
 from covmonai.audit.views import centre
 from covmonai.data.sample import Sample
-from covmonai.errors import CovmonaiError
-from covmonai.io import Scan, read_scan
+from covmonai.io import Scan
 
 FEWEST_FOR_AUC = 3
+Answers = Mapping[Sample, Mapping[str, float]]
 
 
-def check_classifier(
-    data: AuditedData, samples: list[Sample], classify: Callable[[Scan], Mapping[str, float]]
-) -> Iterator[Finding]:
-    """The AUC with the chest's centre blanked, within each source, and without each source."""
-    whole, blanked = [], {}
-    for sample in samples:
-        scan = read_scan(data.contents.case(sample.image))
-        whole.append(classify(scan))
-        try:
-            blanked[sample] = classify(blank_centre(scan))
-        except CovmonaiError:  # A model that looks for lungs rightly refuses.
-            continue
+def check_classifier(data: AuditedData, answers: Answers, blanked: Answers) -> Iterator[Finding]:
+    """The AUC with the chest's centre blanked, within each source, and without each source.
+
+    ``blanked`` lacks the images that the model refuses once blanked, as one that looks for lungs rightly does.
+    """
+    samples, whole = list(answers), list(answers.values())
     labels = np.array([sample.class_name for sample in samples])
     classes = sorted(set(labels.tolist()))
     aucs = {name: partial(_auc, labels == name, np.array([answer[name] for answer in whole])) for name in classes}
@@ -75,7 +69,7 @@ def _auc(positive: np.ndarray, probability: np.ndarray, kept: np.ndarray) -> flo
     return float(roc_auc_score(positive[kept], probability[kept]))
 
 
-def _blanked_centre(data: AuditedData, answers: dict[Sample, Mapping[str, float]], whole: float) -> Finding:
+def _blanked_centre(data: AuditedData, answers: Answers, whole: float) -> Finding:
     samples, title = list(answers), "The model needs the chest"
     labels = data.class_numbers(samples)
     if len(set(labels.tolist())) < 2:

@@ -28,10 +28,16 @@ def has_native_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """The context in which a network runs at ``precision``. "auto" is bfloat16 where that is native."""
+def number_type(device: torch.device, precision: str) -> torch.dtype:
+    """What a network multiplies in at ``precision``. "auto" is bfloat16 where that is native."""
     if precision not in PRECISIONS:
         raise UsageError(f"precision must be one of {', '.join(PRECISIONS)}, not '{precision}'.")
-    enabled = precision == "bfloat16" or (precision == "auto" and has_native_bfloat16(device))
+    halved = precision == "bfloat16" or (precision == "auto" and has_native_bfloat16(device))
+    return torch.bfloat16 if halved else torch.float32
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """The context in which a network runs at ``precision``."""
+    enabled = number_type(device, precision) is torch.bfloat16
     # A CUDA graph would keep replaying cached casts of old weights.
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=not torch.is_grad_enabled())

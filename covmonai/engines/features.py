@@ -15,6 +15,7 @@ from covmonai import __version__
 from covmonai.data.cache import ArrayCache
 from covmonai.data.records import RecordFile
 from covmonai.data.store import Slices, SliceStore
+from covmonai.engines.devices import number_type
 from covmonai.engines.memory import reusing_memory
 from covmonai.networks.coirv2 import CoIrv2
 
@@ -29,8 +30,10 @@ class Embedder:
         self.at_once = _IMAGES_AT_ONCE.get(self.device.type, 20)
         self._digest = hashlib.sha256(f"{__version__} {vars(inferer)} {self.device.type}".encode())
         self.network = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        used_as = number_type(self.device, getattr(inferer, "precision", "float32"))
         for tensor in network.features.state_dict().values():
-            self._digest.update(tensor.cpu().numpy().tobytes())
+            rounded = tensor.to(used_as) if tensor.ndim > 1 else tensor  # as a predictor's weights already are
+            self._digest.update(rounded.cpu().flatten().view(torch.uint8).numpy())
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """From (N, 1, H, W) images to (N, channels, 1, 1) embeddings, both on the CPU."""

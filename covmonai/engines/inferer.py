@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from monai.inferers import Inferer
 
-from covmonai.engines.devices import autocast
+from covmonai.engines.devices import autocast, number_type
 
 _PIXELS_AT_ONCE = {"cpu": 2**18, "cuda": 2**22}  # a CPU is fastest while the activations stay in its cache
 
@@ -22,8 +22,14 @@ class SliceBatchInferer(Inferer):
     """
 
     def __init__(self, precision: str = "auto") -> None:
-        autocast(torch.device("cpu"), precision)
+        number_type(torch.device("cpu"), precision)
         self.precision = precision
+
+    def round_weights(self, network: torch.nn.Module, device: torch.device) -> None:
+        """Round a trained network's weights for good, as each call would do anew. Its answers stay the same."""
+        for layer in network.modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d | torch.nn.Linear):
+                layer.weight.data = layer.weight.data.to(number_type(device, self.precision))
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         inputs = inputs.as_subclass(torch.Tensor)

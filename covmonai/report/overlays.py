@@ -89,12 +89,11 @@ def draw_saliency(grey: np.ndarray, saliency: np.ndarray) -> bytes:
     """Draw a heat map (0..1, of any size) stretched over a picture (0..1)."""
     frame = _whole(grey)
     stretched = Image.fromarray(_to_bytes(saliency)).resize(grey.shape[::-1], Image.Resampling.BICUBIC)
-    heat = frame.fit(np.asarray(stretched) / np.float32(255)) / 255
-    stops = np.linspace(0, 1, len(HEAT_COLOURS))
-    colours = np.stack([np.interp(heat, stops, channel) for channel in HEAT_COLOURS.T], axis=-1)
-    opacity = 0.55 * heat[..., None]
-    blended = (1 - opacity) * frame.fit(grey)[..., None] + opacity * colours
-    return _encode(Image.fromarray(blended.astype(np.uint8)))
+    heat = frame.fit(np.asarray(stretched) / np.float32(255))
+    stops, colours = np.linspace(0, 255, len(HEAT_COLOURS)), Image.fromarray(heat)
+    colours.putpalette(np.array([np.interp(range(256), stops, part) for part in HEAT_COLOURS.T], np.uint8).T.tobytes())
+    opacity, picture = Image.fromarray(heat).point(lambda level: 0.55 * level), Image.fromarray(frame.fit(grey))
+    return _encode(Image.composite(colours.convert("RGB"), picture.convert("RGB"), opacity))
 
 
 def window(hu: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from covmonai import __version__
 from covmonai.audit import AuditedData, Finding, audit_data, verdict
 from covmonai.audit.checks import LEAKY_SPLIT, worst_first
@@ -12,9 +14,11 @@ from covmonai.data.contents import Contents
 from covmonai.data.samples import Sample, find_samples
 from covmonai.data.splits import SplitError, make_split
 from covmonai.errors import UsageError
+from covmonai.io import read_scan
 from covmonai.io.atomic import write_json
 from covmonai.report.audit_page import write_audit_page
 from covmonai.report.spreadsheet import write_csv
+from covmonai.workflows.batches import in_batches
 from covmonai.workflows.bundles import Bundle
 
 FORMAT_VERSION = 1
@@ -67,7 +71,7 @@ def _planned_parts(samples: list[Sample], contents: Contents) -> tuple[Parts, st
 
 def _audit_run(data: str | Path, bundle: Bundle, device: str | None) -> tuple[AuditedData, list[Finding]]:
     """Audit the split that the run used, then the model on what `evaluate` would score. Only this imports torch."""
-    from covmonai.audit.model import check_classifier, check_segmenter
+    from covmonai.audit.model import blank_centre, check_classifier, check_segmenter
     from covmonai.workflows.scoring import Scorer
     from covmonai.workflows.unseen import LEARNED, Pool
 
@@ -80,10 +84,16 @@ def _audit_run(data: str | Path, bundle: Bundle, device: str | None) -> tuple[Au
     unseen = [sample for sample, part in parts.items() if part == "test"]
     logger.info("Auditing %d images, and the model on the %d that it has not seen", len(parts), len(unseen))
     audited = AuditedData(parts, pool.contents, read_volumes=True)
-    if bundle.task == "classification":
-        model = check_classifier(audited, unseen, lambda s: scorer.predictor(s, explain=False).probabilities or {})
+    scores = dict(zip(unseen, scorer.score_all(unseen, pool.contents), strict=True))
+    if bundle.classes:
+        whole = {sample: score["probabilities"] for sample, score in scores.items()}
+        blanked: dict[Sample, np.ndarray] = {}
+        for batch in in_batches(unseen, lambda sample: pool.contents.case(sample.image)):
+            blanked |= scorer.classify({s: blank_centre(read_scan(pool.contents.case(s.image))) for s in batch})
+        named = ({s: dict(zip(bundle.classes, p, strict=True)) for s, p in each.items()} for each in (whole, blanked))
+        model = check_classifier(audited, *named)
     else:
-        model = check_segmenter({s: float(scorer.score(s, pool.contents).get("dice", math.nan)) for s in unseen})
+        model = check_segmenter({sample: float(score.get("dice", math.nan)) for sample, score in scores.items()})
     leaky = [LEAKY_SPLIT] if any(split.leaky for split in splits) else []
     return audited, worst_first([*leaky, *audit_data(audited), *model])
 

@@ -130,7 +130,7 @@ class Bundle:
         import torch
 
         _ = self.weights_sha256
-        return torch.load(self.weights_path, map_location="cpu", weights_only=True)
+        return torch.load(self.weights_path, map_location="cpu", weights_only=True, mmap=True)
 
     def load_weights(self, network: torch.nn.Module) -> None:
         """Give ``network`` these weights: every one of them, in its exact shape."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from tqdm import tqdm
 
 from covmonai.errors import CovmonaiError
 from covmonai.io import Case
+from covmonai.workflows.batches import in_batches
 from covmonai.workflows.quantify import refresh
 from covmonai.workflows.results import Model, Results, Row
 
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from covmonai.workflows.predictor import Prediction, Predictor
 
 logger = logging.getLogger(__name__)
+
+Prepared = dict[str, dict[str, Any]]  # by case id
 
 # What the studies in flight may hold together: three of 512x512x300, two of 512x512x450, or one larger.
 MEMORY_BYTES = 1_200_000_000
@@ -108,39 +112,50 @@ class Cohort:
         return pending
 
     def _process(self, results: Results, pending: list[tuple[Case, str]]) -> None:
-        """Infer in this thread while one thread reads the next study and another writes the last, if they fit."""
+        """Infer in this thread while one thread reads the next batch and another writes the last, if they fit."""
         total = sum(row["status"] != "skipped" for row in results.rows.values())
         bar = tqdm(total=total, initial=total - len(pending), unit="case", disable=not (self.progress and pending))
+        fingerprints = {case.id: fingerprint for case, fingerprint in pending}
+        batches = list(in_batches((case for case, _ in pending), lambda case: case))
+
+        def write(batch: list[Case], predictions: dict[str, "Prediction"]) -> None:
+            for case in batch:
+                self._write(results, case, fingerprints[case.id], predictions.pop(case.id, None))
+                bar.update()
+
         with bar, ThreadPoolExecutor(1, "read") as reader, ThreadPoolExecutor(1, "write") as writer:
-            reading: Future[dict[str, Any] | None] | None = None
+            reading: Future[Prepared] | None = None
             writing = writer.submit(lambda: None)
-            for index, (case, fingerprint) in enumerate(pending):
-                prepared = (reading or reader.submit(self._read, results, case)).result()
-                following = pending[index + 1][0] if index + 1 < len(pending) else None
-                reading, room = None, _studies_that_fit(prepared, following)
+            for batch, following in pairwise([*batches, []]):
+                prepared = (reading or reader.submit(self._read, results, batch)).result()
+                reading, room = None, _batches_that_fit(prepared, following)
                 if room < 3:
                     writing.result()
                 if room >= 2 and following:
                     reading = reader.submit(self._read, results, following)
-                prediction = self._infer(results, case, prepared)
+                predictions = self._infer(results, prepared)
                 del prepared
                 writing.result()
-                writing = writer.submit(self._write, results, case, fingerprint, prediction)
-                writing.add_done_callback(lambda _: bar.update())
-                del prediction
+                writing = writer.submit(write, batch, predictions)
                 if room < 2:
                     writing.result()
             writing.result()
 
-    def _read(self, results: Results, case: Case) -> dict[str, Any] | None:
-        with results.attempt(case.id):
-            return self.predictor.prepare(case)
-        return None
+    def _read(self, results: Results, batch: list[Case]) -> Prepared:
+        prepared = {}
+        for case in batch:
+            with results.attempt(case.id):
+                prepared[case.id] = self.predictor.prepare(case)
+        return prepared
 
-    def _infer(self, results: Results, case: Case, prepared: dict[str, Any] | None) -> "Prediction | None":
-        with results.attempt(case.id):
-            return None if prepared is None else self.predictor.infer(prepared)
-        return None
+    def _infer(self, results: Results, prepared: Prepared) -> dict[str, "Prediction"]:
+        with suppress(Exception):  # `infer` then runs them one by one, and so finds whose fault it is
+            self.predictor.run_together(list(prepared.values()))
+        predictions = {}
+        for case_id, data in prepared.items():
+            with results.attempt(case_id):
+                predictions[case_id] = self.predictor.infer(data)
+        return predictions
 
     def _export(self, results: Results, case: Case) -> None:
         if self._dicom and (record := results.folder(case.id).record()):
@@ -160,8 +175,8 @@ class Cohort:
             self._table_due = time.monotonic() + TABLE_SECONDS
 
 
-def _studies_that_fit(prepared: dict[str, Any] | None, following: Case | None) -> float:
-    """Count how many studies like the larger of these two fit in memory. An unread one is taken to be 16-bit."""
-    held = prepared["scan"].array.nbytes + BYTES_A_VOXEL * prepared["scan"].array.size if prepared else 1
-    expected = (2 + BYTES_A_VOXEL) * math.prod(following.shape) if following else 1
-    return MEMORY_BYTES / max(held, expected)
+def _batches_that_fit(prepared: Prepared, following: list[Case]) -> float:
+    """Count how many batches like the larger of these two fit in memory. An unread scan is taken to be 16-bit."""
+    held = sum(data["scan"].array.nbytes + BYTES_A_VOXEL * data["scan"].array.size for data in prepared.values())
+    expected = sum((2 + BYTES_A_VOXEL) * math.prod(case.shape) for case in following)
+    return MEMORY_BYTES / max(held, expected, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,9 @@ from monai.inferers import Inferer
 
 from covmonai.data.modality import require_modality
 from covmonai.data.steps import apply_steps
+from covmonai.engines.inferer import SliceBatchInferer
+from covmonai.engines.saliency import grad_cam
+from covmonai.engines.uninitialised import Uninitialised
 from covmonai.io import Case, Kind, Scan, read_scan
 from covmonai.workflows.bundles import DEFAULT_BUNDLE, Bundle
 from covmonai.workflows.cascade import Gate
@@ -89,6 +92,8 @@ class Predictor:
     def from_config(config: Config) -> Predictor:
         """The predictor that an inference config describes."""
         _ = config.bundle.weights_sha256  # before a large network is built in vain
+        with Uninitialised():
+            _ = config["network_def"]
         predictor = config["predictor"]
         _ = predictor.network
         predictor.recipe = {key: value for key, value in config.recipe.items() if key not in ("series", "dicom")}
@@ -96,8 +101,10 @@ class Predictor:
 
     @cached_property
     def network(self) -> torch.nn.Module:
-        """The network with its checked weights. Loaded late, so that MONAI can check an untrained bundle."""
+        """The network with its checked weights, for ``inferer`` to run. Late, so that MONAI can check a bare bundle."""
         self.bundle.load_weights(self._untrained)
+        if isinstance(self.inferer, SliceBatchInferer):
+            self.inferer.round_weights(self._untrained, self.device)
         return self._untrained.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
     @property
@@ -126,15 +133,30 @@ class Predictor:
             data["for_lungs"] = self.lung_predictor.prepare(data["scan"])
         return data
 
+    def run_together(self, prepared: Sequence[dict[str, Any]], *, explain: bool = True) -> None:
+        """Run the network on the pictures among these scans, as one batch. `infer` then finds its output."""
+        pictures = [data for data in prepared if data["scan"].kind is Kind.PICTURE and "pred" not in data]
+        if self.gate or not pictures:
+            return
+        slices = torch.cat([data["image"] for data in pictures], dim=1)
+        if self.classes and explain:
+            logits, maps = grad_cam(self.network, self.inferer, slices.transpose(0, 1).to(self.device))
+            outputs = [{"pred": own[:, None], "saliency": heat} for own, heat in zip(logits, maps, strict=True)]
+        else:
+            outputs = [{"pred": own} for own in self.logits({"image": slices}).split(1, dim=1)]
+        for data, output in zip(pictures, outputs, strict=True):
+            data |= output
+
     def logits(self, prepared: dict[str, Any]) -> torch.Tensor:
         """The network's output for each slice of a prepared scan, on the device."""
-        if "pred" in prepared:  # MONAI Label's stock app has run the network itself
+        if "pred" in prepared:  # from `run_together`, or MONAI Label's stock app
             return prepared["pred"]
         with torch.no_grad():
             return self.inferer(prepared["image"][None].to(self.device), self.network)[0]
 
     def infer(self, prepared: dict[str, Any], *, explain: bool = True, keep_logits: bool = False) -> Prediction:
         """Run the network and the postprocessing on what `prepare` gave. ``explain`` adds a classifier's saliency."""
+        self.run_together([prepared := dict(prepared)], explain=explain)
         logits, notes = self.gate.segment(self, prepared) if self.gate else (self.logits(prepared), [])
         data = apply_steps(self.postprocessing, {**prepared, "pred": logits})
         prediction = Prediction(data["scan"], data.get("lesions"), data.get("lungs"), notes=[*data.get("notes", [])])
@@ -154,10 +176,10 @@ class Predictor:
         return prediction
 
     def _saliency(self, data: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        from covmonai.engines.saliency import grad_cam
-
         winner = int(data["probabilities"].argmax())
         image = data["image"][:, int(data["pred"].log_softmax(0)[winner].argmax())]
         scan, grid = data["scan"], data["grid"]
         shown = scan.array[grid.rows, grid.columns] if scan.kind is Kind.PICTURE else image[0].numpy()
-        return grad_cam(self.network, self.inferer, image.to(self.device), winner), shown
+        if "saliency" in data:
+            return data["saliency"], shown
+        return grad_cam(self.network, self.inferer, image[None].to(self.device), winner)[1][0], shown

@@ -17,8 +17,10 @@ from covmonai.data.names import class_key
 from covmonai.data.samples import Sample, find_samples
 from covmonai.engines.features import Embedder
 from covmonai.errors import CovmonaiError, UsageError
+from covmonai.io import Case, Scan
 from covmonai.measures.scores import Scores
 from covmonai.networks.coirv2 import CoIrv2
+from covmonai.workflows.batches import in_batches
 from covmonai.workflows.bundles import Bundle, read_json
 from covmonai.workflows.cross_validation import SUMMARY
 from covmonai.workflows.mask_scoring import score_masks
@@ -28,7 +30,6 @@ from covmonai.workflows.unseen import Pool
 
 LABEL_SETTINGS = ("class_map", "lesion_values")
 _COMPANIONS = ("lung_bundle", "gate_bundle")
-_PICTURES_AT_ONCE = 160
 
 
 class Scorer:
@@ -93,41 +94,56 @@ class Scorer:
             )
         return [replace(s, label=spelling[class_key(s.class_name)]) if s.class_name else s for s in samples]
 
-    def score(self, sample: Sample, contents: Contents) -> Arrays:
+    def score(self, sample: Sample, contents: Contents, prepared: dict[str, Any] | None = None) -> Arrays:
         """A classifier's "truth" and "probabilities" for one sample, or what `score_masks` gives."""
         try:
-            arrays = self._cache.get(self._key(sample, contents), lambda: self._compute(sample, contents))
+            arrays = self._cache.get(self._key(sample, contents), lambda: self._compute(sample, contents, prepared))
         except CovmonaiError as error:
             named = str(sample.image) in str(error)
             raise CovmonaiError(str(error) if named else f"{sample.image}: {error}") from error
         return arrays | ({"truth": np.array(self.bundle.classes.index(sample.class_name))} if sample.class_name else {})
 
     def score_all(self, samples: Sequence[Sample], contents: Contents) -> Iterator[Arrays]:
-        """`score` each sample. Pictures first go through a frozen backbone in batches, which is far faster."""
-        for start in range(0, len(samples), _PICTURES_AT_ONCE):
-            batch = samples[start : start + _PICTURES_AT_ONCE]
-            pictures = [sample for sample in batch if self._embedder and contents.is_picture(sample.image)]
-            cases = [contents.case(s.image) for s in pictures if self._cache.find(self._key(s, contents)) is None]
-            if self._embedder and cases:
-                with suppress(CovmonaiError):  # `score` raises it again, with the path
-                    self._embedder(torch.cat([self.predictor.prepare(case)["image"].transpose(0, 1) for case in cases]))
-            yield from (self.score(sample, contents) for sample in batch)
+        """`score` each sample, with pictures in batches."""
+        for batch in in_batches(samples, lambda sample: contents.case(sample.image)):
+            due = {s: contents.case(s.image) for s in batch if self._cache.find(self._key(s, contents)) is None}
+            prepared = self._prepare_together(due)
+            yield from (self.score(sample, contents, prepared.pop(sample, None)) for sample in batch)
+
+    def classify(self, scans: Mapping[Sample, Scan]) -> dict[Sample, np.ndarray]:
+        """The probabilities of a batch of altered scans, less those that the model refuses."""
+        return {sample: self._probabilities(prepared) for sample, prepared in self._prepare_together(scans).items()}
+
+    def _prepare_together(self, sources: Mapping[Sample, Case | Scan]) -> dict[Sample, dict[str, Any]]:
+        prepared = {}
+        for sample, source in sources.items():
+            with suppress(CovmonaiError):  # `score` meets it again, and names the file
+                prepared[sample] = self.predictor.prepare(source)
+        if prepared and self._embedder:  # so that runs on one frozen backbone share the work
+            slices = [data["image"].transpose(0, 1) for data in prepared.values()]
+            embeddings = self._embedder(torch.cat(slices)).split(list(map(len, slices)))
+            for data, own in zip(prepared.values(), embeddings, strict=True):
+                data["image"] = own.transpose(0, 1)
+        if prepared:
+            self.predictor.run_together(list(prepared.values()), explain=False)
+        return prepared
 
     def _key(self, sample: Sample, contents: Contents) -> str:
         masks = [isinstance(mask, Path) and contents.hash(mask) for mask in (sample.label, sample.lungs)]
         return f"scores {self._identity} {contents.hash(sample.image)} {masks}"
 
-    def _compute(self, sample: Sample, contents: Contents) -> Arrays:
-        prepared = self.predictor.prepare(contents.case(sample.image))
-        if not self.bundle.classes:
-            return score_masks(self.predictor, prepared, sample, self.lesion_values, self.surfaces)
-        if self._embedder:  # so that runs on one frozen backbone share the work
-            prepared["image"] = self._embedder(prepared["image"].transpose(0, 1)).transpose(0, 1)
+    def _compute(self, sample: Sample, contents: Contents, prepared: dict[str, Any] | None) -> Arrays:
+        prepared = prepared or self.predictor.prepare(contents.case(sample.image))
+        if self.bundle.classes:
+            return {"probabilities": self._probabilities(prepared)}
+        return score_masks(self.predictor, prepared, sample, self.lesion_values, self.surfaces)
+
+    def _probabilities(self, prepared: dict[str, Any]) -> np.ndarray:
         by_class = self.predictor.infer(prepared, explain=False).probabilities or {}
         probabilities = np.array([by_class[name] for name in self.bundle.classes])
         if not np.isfinite(probabilities).all():
             raise CovmonaiError("the model gave no finite probabilities. Check the image, and the model's training.")
-        return {"probabilities": probabilities}
+        return probabilities
 
     @cached_property
     def _embedder(self) -> Embedder | None:

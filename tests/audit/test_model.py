@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,13 +7,15 @@ from covmonai.audit import AuditedData
 from covmonai.audit.model import blank_centre, check_classifier, check_segmenter
 from covmonai.data.contents import Contents
 from covmonai.data.samples import Sample
-from covmonai.io import Kind, Scan
+from covmonai.io import Kind, Scan, read_scan
 from tests.data.builders import texture, write_picture
 
 
 def run(check, samples, model):
     data = AuditedData(dict.fromkeys(samples, "test"), Contents(), read_volumes=False)
-    return {finding.check: finding for finding in check(data, data.samples, model)}
+    scans = {sample: read_scan(sample.image) for sample in data.samples}
+    whole, blanked = ({s: model(alter(scan)) for s, scan in scans.items()} for alter in (replace, blank_centre))
+    return {finding.check: finding for finding in check(data, whole, blanked)}
 
 
 @pytest.fixture(scope="module")

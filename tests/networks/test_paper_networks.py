@@ -1,5 +1,6 @@
 import pytest
 import torch
+from monai.visualize import GradCAM
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional
@@ -42,9 +43,11 @@ def test_a_classifier_trains_predicts_and_explains(name):
     size = BACKBONES[name].least_size if name in BACKBONES else 16
     network = classifier(name, num_classes=3, width=2, size=size)
     assert takes_a_step_and_predicts(network, size, torch.tensor([0, 2]), functional.cross_entropy).shape == (2, 3)
-    heat = grad_cam(network, SliceBatchInferer(), torch.rand(1, size, size), 0)
-    assert heat.ndim == 2
-    assert 0 <= heat.min() <= heat.max() <= 1
+    images = torch.rand(2, 1, size, size)
+    logits, maps = grad_cam(network, SliceBatchInferer("float32"), images)
+    torch.testing.assert_close(logits, network(images), rtol=1e-3, atol=1e-4)
+    stock = GradCAM(network, "features").compute_map(images[1:])[0, 0].detach()
+    torch.testing.assert_close(torch.from_numpy(maps[1]), stock / stock.max().clamp_min(1e-30), rtol=0, atol=0.01)
 
 
 def test_the_networks_have_the_papers_sizes():
@@ -78,10 +81,10 @@ def test_grad_cam_is_hottest_where_the_evidence_is():
     decision = nn.Linear(1, 2)
     decision.weight.data = torch.tensor([[-1.0], [1.0]])
     network = Classifier(nn.AvgPool2d(4), nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), decision))
-    image = torch.zeros(1, 8, 8)
-    image[0, :4, 4:] = 1
-    assert grad_cam(network, SliceBatchInferer(), image, 1).tolist() == [[0, 1], [0, 0]]
-    assert not grad_cam(network, SliceBatchInferer(), image, 0).any()
+    image = torch.zeros(1, 1, 8, 8)
+    image[0, 0, :4, 4:] = 1
+    assert grad_cam(network, SliceBatchInferer(), image, 1)[1].tolist() == [[[0, 1], [0, 0]]]
+    assert not grad_cam(network, SliceBatchInferer(), image, 0)[1].any()
 
 
 @pytest.mark.parametrize(("name", "size", "words"), [("lenet", 64, "Choose from"), ("inceptionv3", 64, "at least 75")])

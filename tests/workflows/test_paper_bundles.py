@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import monai.bundle
 import numpy as np
@@ -13,6 +14,7 @@ from covmonai.data.phantoms import make_phantom, write_xray_phantoms
 from covmonai.io import Kind, Scan, ScanInfo
 from covmonai.networks.coirv2 import CoIrv2
 from covmonai.workflows.bundles import Bundle
+from covmonai.workflows.config import Config
 from tests.workflows.papers import TINY, ct_picture, ct_volume, write_ct_classes, xray_picture
 
 FROZEN = {"size": 75, "pretrained": False, "epochs": 1}
@@ -71,8 +73,32 @@ def test_monai_verifies_and_exports_a_run(name, trained, tmp_path):
     monai.bundle.ckpt_export("network_def", str(tmp_path / "model.ts"), str(bundle.weights_path), **files)
     images = torch.rand(2, 1, *[BUNDLES[name][1]["size"]] * 2)
     with torch.no_grad():
-        expected = Predictor.load(bundle.root, device="cpu").network(images)
+        expected = Predictor.load(bundle.root, device="cpu", precision="float32").network(images)
         torch.testing.assert_close(torch.jit.load(tmp_path / "model.ts").eval()(images), expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", BUNDLES)
+def test_the_predictors_network_answers_as_a_plainly_loaded_one(name, trained):
+    predictor, bundle = Predictor.load(trained(name), device="cpu", precision="bfloat16"), Bundle.find(trained(name))
+    plain = Config.open(bundle, "inference")["network_def"].eval().to(memory_format=torch.channels_last)
+    bundle.load_weights(plain)
+    images = torch.rand(2, 1, *[BUNDLES[name][1]["size"]] * 2)
+    with torch.no_grad():
+        assert torch.equal(predictor.inferer(images, predictor.network), predictor.inferer(images, plain))
+
+
+def test_pictures_in_batches_get_what_each_gets_alone_and_a_bad_one_fails_alone(trained, data, tmp_path):
+    run, scans = trained("crvnet_ct_classification"), shutil.copytree(data["slices"], tmp_path / "scans")
+    (scans / "3.png").write_bytes((scans / "3.png").read_bytes()[:200])
+    rows = covmonai.predict(scans, tmp_path / "out", run, precision="float32")
+    assert [row["source"] for row in rows if row["status"] != "ok"] == [str(scans / "3.png")]
+    predictor, good = Predictor.load(run, precision="float32"), [row for row in rows if row["status"] == "ok"]
+    together = [predictor.prepare(row["source"]) for row in good]
+    predictor.run_together(together)
+    for row, prepared in zip(good, together, strict=True):
+        alone = predictor(row["source"])
+        assert row["p_covid"] == pytest.approx(alone.probabilities["covid"], abs=1e-5)
+        np.testing.assert_allclose(predictor.infer(prepared).saliency, alone.saliency, atol=1e-3)
 
 
 def test_a_classifier_learns(data, tmp_path):

@@ -61,6 +61,9 @@ class Thresholds:
     def prepare(self, case):
         return {"scan": read_scan(case), "case": case}
 
+    def run_together(self, prepared):
+        pass
+
     def infer(self, prepared):
         self.inferred.append(prepared["case"].id)
         empty = {"lungs": None, "lesions": None, "probabilities": None, "saliency": None, "saliency_on": None}
