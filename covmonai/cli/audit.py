@@ -6,6 +6,9 @@ Writes audit.json, report.html, and images.csv, which alone holds paths and pati
 import argparse
 from pathlib import Path
 
+from covmonai.cli.startup import import_monai_lean
+from covmonai.workflows.bundles import Bundle
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a manifest, or a folder of labelled images")
@@ -16,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.own_process and args.bundle:
+        import_monai_lean(Bundle.find(args.bundle))
     from covmonai.audit import Severity, verdict
     from covmonai.workflows.audit import audit
 

@@ -1,4 +1,4 @@
-"""Import MONAI in a third of the time, for a process that will only predict."""
+"""Import MONAI in a third of the time, for a process that will not train."""
 
 import gc
 import importlib
@@ -16,13 +16,16 @@ _NOT_FOR_INFERENCE = (
 _FOREIGN_CODE = re.compile(r'"_target_":\s*"(?!covmonai\.|monai\.transforms\.Compose")|"\$')
 
 
-def import_monai_lean(bundle: Bundle) -> None:
+def import_monai_lean(bundle: Bundle, *needed: str) -> None:
     """Import MONAI as if those packages were absent. They can be imported afterwards, but MONAI will not use them.
 
     So this is for a process of our own, and does nothing if the bundle was edited to use further parts of MONAI.
+    MONAI does get the packages that are ``needed``.
     """
     if _FOREIGN_CODE.search(bundle.config_path("inference").read_text(encoding="utf-8")):
         return
+    for name in needed:
+        importlib.import_module(name)
     hidden = [name for name in _NOT_FOR_INFERENCE if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()  # importing makes a million objects and no garbage

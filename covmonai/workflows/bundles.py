@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 BUNDLE_FORMAT = 1
 DEFAULT_BUNDLE = "lung_ct_quantification"
+FOLDS_SUMMARY = "folds.json"
 
 
 def shipped_folder() -> Path:
@@ -141,3 +142,11 @@ class Bundle:
             raise CovmonaiError(
                 f"The weights of {self.root} do not fit this network; use its network and width. ({cause})"
             ) from error
+
+
+def trained_runs(model: str | Path) -> list[Bundle]:
+    """The bundle of this name or folder or, for the folder of a cross-validation, that of each fold."""
+    folder = Path(model).expanduser()
+    if (folder / FOLDS_SUMMARY).is_file():
+        return [Bundle.find(folder / f"fold-{fold}") for fold in range(len(read_json(folder / FOLDS_SUMMARY)["folds"]))]
+    return [Bundle.find(model)]

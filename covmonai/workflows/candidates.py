@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from covmonai.errors import UsageError
-from covmonai.workflows.bundles import Bundle, read_json
+from covmonai.workflows.bundles import Bundle, read_json, trained_runs
 from covmonai.workflows.config import Config
-from covmonai.workflows.scoring import LABEL_SETTINGS, trained_runs
+from covmonai.workflows.scoring import LABEL_SETTINGS
 from covmonai.workflows.settings import PATHS
 from covmonai.workflows.training import train
 

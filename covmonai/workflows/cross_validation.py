@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from covmonai.io.atomic import write_json
+from covmonai.workflows.bundles import FOLDS_SUMMARY
 from covmonai.workflows.config import Config
 from covmonai.workflows.run_folder import RUN_FORMAT, RunFolder
 
 logger = logging.getLogger(__name__)
 
-SUMMARY = "folds.json"
 _HEADLINES = ("dice", "accuracy", "auc")
 
 
@@ -35,5 +35,5 @@ def cross_validate(config: Config, train_fold: Callable[[Config], dict[str, Any]
     for name in filter(means.__contains__, _HEADLINES):
         logger.info("Mean %s of the folds: %.3f, SD %.3f.", name, means[name], spreads[name])
     summary = {"format": RUN_FORMAT, "finished": True, "test": means, "standard_deviation": spreads, "folds": by_fold}
-    write_json(folder.path / SUMMARY, summary)
+    write_json(folder.path / FOLDS_SUMMARY, summary)
     return summary

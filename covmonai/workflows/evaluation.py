@@ -17,10 +17,10 @@ from covmonai.report.score_pages import Note, write_evaluation_page
 from covmonai.report.spreadsheet import write_csv
 from covmonai.workflows import gallery
 from covmonai.workflows.assessment import Exposure, doubts, entry_of, summary
-from covmonai.workflows.bundles import read_json
+from covmonai.workflows.bundles import read_json, trained_runs
 from covmonai.workflows.config import Config
 from covmonai.workflows.score_folder import require_own_folder
-from covmonai.workflows.scoring import Scorer, score_samples, trained_runs
+from covmonai.workflows.scoring import Scorer, score_samples
 from covmonai.workflows.settings import check_setting
 from covmonai.workflows.unseen import Pool
 

@@ -22,7 +22,6 @@ from covmonai.measures.scores import Scores
 from covmonai.networks.coirv2 import CoIrv2
 from covmonai.workflows.batches import in_batches
 from covmonai.workflows.bundles import Bundle, read_json
-from covmonai.workflows.cross_validation import SUMMARY
 from covmonai.workflows.mask_scoring import score_masks
 from covmonai.workflows.predictor import Predictor
 from covmonai.workflows.settings import check_setting
@@ -156,14 +155,6 @@ class Scorer:
         chains = [transform_digest(chain) for chain in (predictor.preprocessing, predictor.postprocessing)]
         masks = [] if self.bundle.classes else [self.lesion_values, self.surfaces]
         return f"{predictor.identity} {predictor.device.type} {chains} {masks}"
-
-
-def trained_runs(model: str | Path) -> list[Bundle]:
-    """The bundle of this name or folder or, for the folder of a cross-validation, that of each fold."""
-    folder = Path(model).expanduser()
-    if (folder / SUMMARY).is_file():
-        return [Bundle.find(folder / f"fold-{fold}") for fold in range(len(read_json(folder / SUMMARY)["folds"]))]
-    return [Bundle.find(model)]
 
 
 def score_samples(scorers: Mapping[Sample, Scorer], pool: Pool) -> Scores:

@@ -1,6 +1,9 @@
 import csv
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import monai.bundle
 import numpy as np
@@ -205,3 +208,12 @@ def test_compare_refuses_before_it_trains(xrays, tmp_path, models, options, mess
     with pytest.raises(covmonai.UsageError, match=message):
         covmonai.compare(models, xrays, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_command_with_its_lean_start_gives_pythons_figures(tmp_path):
+    data = write_ct_phantoms(tmp_path / "data", 2, shape=(96, 96, 12))
+    command = ["-m", "covmonai", "evaluate", "lung_ct_quantification", data, "-o", tmp_path / "command"]
+    subprocess.run([sys.executable, *command], check=True, env=os.environ | {"COVMONAI_CACHE": str(tmp_path / "cache")})
+    expected = covmonai.evaluate("lung_ct_quantification", data, tmp_path / "python")["metrics"]
+    assert "hd95_mm" in expected
+    assert json.loads((tmp_path / "command" / "metrics.json").read_text())["metrics"] == expected
