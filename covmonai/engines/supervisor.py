@@ -88,7 +88,7 @@ class Supervisor:
 
     def _keep_if_best(self, scores: dict[str, float]) -> None:
         rank = [next(iter(scores.values()), 0.0), -scores.get("loss", 0.0)]  # accuracy often ties on few cases
-        if not self._best_weights or rank > self._best_rank:
+        if rank > self._best_rank or not any(self._best_rank):  # while the Dice is 0, later weights know more
             self.best_epoch, self._best_rank = self.trainer.state.epoch, rank
             self._best_weights = {
                 name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)

@@ -48,9 +48,10 @@ class CaseScores(Metric):
     def compute(self) -> dict[str, float]:
         if self._masks:
             both, truth, found = np.array(self._rows).T
-            pooled = (2 * both.sum() + 1e-6) / (truth.sum() + found.sum() + 1e-6)
+            if not truth.any():  # any score would favour the weights that mark nothing
+                return {}
             each = 2 * both[truth > 0] / (truth + found)[truth > 0]
-            return {"dice": float(each.mean() if each.size else pooled), "pooled_dice": float(pooled)}
+            return {"dice": float(each.mean()), "pooled_dice": float(2 * both.sum() / (truth + found).sum())}
         label, right, loss = np.array(self._rows).T
         first = {"source_balanced_accuracy": _mean_recall(right, label, self.sources)} if self.sources else {}
         rest = {"accuracy": float(right.mean()), "loss": float(loss.mean())}

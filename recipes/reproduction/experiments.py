@@ -147,7 +147,7 @@ EXPERIMENTS = [
         claimed={"fractalcovnet": "0.745"},
         theirs=_at_random("ct-slices"),
         ours=CT_VOLUMES,
-        small=SEGMENTER,
+        small=SEGMENTER | {"loss": "dice_cross_entropy"},  # in so few steps, cross-entropy alone marks nothing
         small_count=5,
     ),
     Experiment(

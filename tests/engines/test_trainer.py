@@ -8,6 +8,7 @@ from monai.losses import DiceLoss
 
 from covmonai.engines import SliceBatchInferer, make_loss
 from covmonai.engines.supervisor import Supervisor, save_tensors
+from covmonai.engines.validator import CaseScores
 from covmonai.errors import CovmonaiError
 from tests.engines.builders import flat, tiny_config
 
@@ -68,6 +69,19 @@ def test_the_best_epoch_is_kept_and_patience_stops_the_run(ct_phantoms, tmp_path
     supervisor = Supervisor(config["train::trainer"], Scripted(), tmp_path / "c.pt", patience=2)
     assert torch.equal(flat(supervisor.run()), seen[1])
     assert (supervisor.best_epoch, len(supervisor.history)) == (2, 4)
+
+
+@pytest.mark.parametrize("lesion", [0, 1])
+def test_validation_that_tells_nothing_keeps_the_last_weights(ct_phantoms, tmp_path, lesion):
+    class Blind:
+        def scores(self, epoch):
+            scores = CaseScores()
+            scores.update((torch.tensor([[[[epoch - 2.5, -1.0]]]]), torch.tensor([[[[0, lesion]]]])))
+            return scores.compute()
+
+    supervisor = Supervisor(tiny_config(ct_phantoms, epochs=4)["train::trainer"], Blind(), tmp_path / "c", patience=1)
+    supervisor.run()
+    assert supervisor.best_epoch == 4
 
 
 def test_validation_is_dice_by_whole_volume(ct_phantoms):
