@@ -59,6 +59,8 @@ class SegNet(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.decoder = nn.ModuleList([*(convolutions(*stage[::-1]) for stage in stages[:0:-1]), convolutions(w, w)])
         self.head = nn.Conv2d(w, 1, 3, padding=1)
+        # From a bias of 0, a narrow one learns only to push the background down, and no logit ever rises above 0.
+        self.head.bias = nn.Parameter(torch.full((1,), -3.0))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         maxima: list[torch.Tensor] = []
