@@ -32,7 +32,7 @@ def check_sources(samples: list[Sample], measure: str, scorers: Mapping[str, Sco
 def _compare(
     check: str, how: str, subsets: dict[str, np.ndarray], measure: str, scorers: Mapping[str, Scorer]
 ) -> Finding:
-    scores, drops = [], []
+    scores, drops, lost = [], [], []
     for target, scorer in scorers.items():
         everything = np.ones_like(next(iter(subsets.values())))
         if (overall := scorer(everything)) is None:
@@ -43,9 +43,13 @@ def _compare(
                 scores.append(Score(f"{target}, {how} {source} ({kept.sum():,})", value))
                 text = f"The {measure} for {target} is {overall:.2f} overall and {value:.2f} {how} {source}"
                 drops.append((overall - value, f"{text}, the worst case."))
+            elif how == "without":
+                lost.append(f"Without {source} there is no {measure} for {target}: the score rests on that one source.")
     if not drops:
         title = f"There is no score {how} a source"
         message = f"Too few images of two classes remain {how} any source, so the model may only tell sources apart."
+    elif lost:
+        title, message = "The score rests on one source", lost[0]
     else:
         drop, message = max(drops)
         if drop < MARGIN:

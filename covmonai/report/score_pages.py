@@ -51,7 +51,7 @@ class Contest(NamedTuple):
 
     @property
     def differences(self) -> list[str]:
-        """The figures whose differences the tables show."""
+        """The figures whose differences the text and the Markdown show."""
         names = ("dice", "accuracy", "balanced_accuracy_within_source", "auc", "auc_within_source")
         return [name for name in names if name in figures.headline(self.entries[0].scores)]
 

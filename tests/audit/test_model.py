@@ -56,6 +56,14 @@ def test_sources_of_one_class_each_give_no_score(samples):
     assert found["within_source"].title == "There is no score within a source"
 
 
+def test_a_class_from_one_source_has_no_score_without_it(samples):
+    spread = [
+        replace(s, source="ill and some" if s.label == "b" or i < 20 else f"{i % 4}") for i, s in enumerate(samples)
+    ]
+    finding = run(check_classifier, spread, looking_at(lambda pixels: pixels[32, 32] > 0.99))["source_left_out"]
+    assert (finding.severity, finding.message[:20]) == ("warning", "Without ill and some")
+
+
 @pytest.mark.parametrize("count", [0, 3])
 def test_too_few_images_give_no_score(samples, count):
     assert list(run(check_classifier, samples[:count], looking_at(np.mean))) == ["model"]
