@@ -6,15 +6,16 @@ import math
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from covmonai.engines.memory import reusing_memory
 from covmonai.errors import CovmonaiError
-from covmonai.io import Case
+from covmonai.io import Case, Kind
 from covmonai.workflows.batches import in_batches
 from covmonai.workflows.quantify import refresh
 from covmonai.workflows.results import Model, Results, Row
@@ -123,7 +124,9 @@ class Cohort:
                 self._write(results, case, fingerprints[case.id], predictions.pop(case.id, None))
                 bar.update()
 
-        with bar, ThreadPoolExecutor(1, "read") as reader, ThreadPoolExecutor(1, "write") as writer:
+        # Batches of pictures are all alike. Volumes are not, and would leave holes that nothing fills.
+        memory = reusing_memory() if all(case.kind is Kind.PICTURE for case, _ in pending) else nullcontext()
+        with bar, memory, ThreadPoolExecutor(1, "read") as reader, ThreadPoolExecutor(1, "write") as writer:
             reading: Future[Prepared] | None = None
             writing = writer.submit(lambda: None)
             for batch, following in pairwise([*batches, []]):
