@@ -109,7 +109,10 @@ def _chance(images: torch.Tensor, share: float) -> torch.Tensor:
 
 def _smooth_noise(images: torch.Tensor, cells: int) -> torch.Tensor:
     coarse = torch.randn(len(images), 1, cells, cells, device=images.device)
-    return functional.interpolate(coarse, images.shape[2:], mode="bicubic")
+    # Bicubic interpolation as two matrix products, which a CPU does several times faster.
+    identity = torch.eye(cells, device=images.device)[None, None]
+    down, across = (functional.interpolate(identity, (size, cells), mode="bicubic")[0, 0] for size in images.shape[2:])
+    return down @ coarse @ across.T
 
 
 def _blur(images: torch.Tensor) -> torch.Tensor:

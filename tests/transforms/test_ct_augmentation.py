@@ -6,6 +6,7 @@ from covmonai.transforms.ct_augmentation import (
     RandConsolidationBatch,
     RandFieldOfViewBatch,
     RandScannerBatch,
+    _smooth_noise,
 )
 
 
@@ -56,3 +57,10 @@ def test_gas_appears_only_in_tissue_known_not_to_be_lung(batch):
     assert torch.equal(after, labels)
     assert (images[:16, 0, :36] < 0.3).any()
     assert torch.equal(images[labels[:, 1:] > 0], before[labels[:, 1:] > 0])
+
+
+def test_smooth_noise_is_bicubic():
+    torch.manual_seed(0)
+    expected = torch.nn.functional.interpolate(torch.randn(2, 1, 5, 5), (16, 24), mode="bicubic")
+    torch.manual_seed(0)
+    torch.testing.assert_close(_smooth_noise(torch.empty(2, 1, 16, 24), 5), expected)
