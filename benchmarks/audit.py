@@ -1,11 +1,11 @@
 """The search for copies, against comparing every pair."""
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
 from scipy import ndimage
 
+from benchmarks.costs import cost_of, cost_row
 from covmonai.data.likeness import COPY_SIMILARITY, THUMBNAIL_SIZE, find_neighbours, signatures
 
 PLANTED = 500
@@ -13,21 +13,16 @@ PLANTED = 500
 
 def rows(quick: bool) -> Iterator[dict]:
     """Seconds to find planted copies among thumbnails. Reading the files, which both need, is not counted."""
-    count = 20_000 if quick else 100_000
-    vectors = signatures(_thumbnails(count))
+    for count in [10_000] if quick else [10_000, 100_000]:
+        yield _find_copies(count)
+
+
+def _find_copies(count: int) -> dict:
+    vectors, found, exact = signatures(_thumbnails(count)), set(), set()
     planted = {(i, count - PLANTED + i) for i in range(PLANTED)}
-    start = time.perf_counter()
-    found = set(find_neighbours(vectors).copies())
-    middle = time.perf_counter()
-    exact = _every_pair(vectors)
-    ours, baseline = middle - start, time.perf_counter() - middle
-    yield {
-        "name": f"find copies among {count:,} pictures",
-        "ours": ours,
-        "baseline": baseline,
-        "ratio": baseline / ours,
-        "unit": "s",
-        "data": "generated",
+    ours = cost_of(lambda: found.update(find_neighbours(vectors).copies()))
+    baseline = cost_of(lambda: exact.update(_every_pair(vectors)))
+    return cost_row(f"find copies among {count:,} pictures", ours, baseline, "generated") | {
         "recall": len(found & planted) / PLANTED,
         "baseline_recall": len(exact & planted) / PLANTED,
         "false_pairs": len(found - planted),

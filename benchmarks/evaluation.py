@@ -1,7 +1,6 @@
 """Intervals and surface distances, against calling scikit-learn and MONAI in the usual way."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ from monai.metrics import compute_average_surface_distance, compute_hausdorff_di
 from nibabel.affines import voxel_sizes
 from sklearn import metrics
 
-from benchmarks.timing import seconds_row
+from benchmarks.costs import cost_of, cost_row
 from covmonai.data.phantoms import make_phantom
 from covmonai.measures.classification import class_statistics
 from covmonai.measures.intervals import RESAMPLES, estimate
@@ -18,12 +17,13 @@ from covmonai.measures.overlap import score_surfaces
 
 def rows(quick: bool) -> Iterator[dict]:
     """Seconds for the same figures, both ways."""
-    yield _intervals(500 if quick else 5000, RESAMPLES // 20 if quick else RESAMPLES)
-    yield _surfaces((256, 256, 60) if quick else (512, 512, 150))
+    for scale in [1] if quick else [1, 10]:
+        yield _intervals(500 * scale)
+        yield _surfaces((256, 256, 60 * scale))
 
 
-def _intervals(images: int, baseline_resamples: int) -> dict:
-    """The quick baseline runs a twentieth of the resamples, and its time is scaled up."""
+def _intervals(images: int) -> dict:
+    """The baseline runs a twentieth of the resamples, and its time is scaled up."""
     random = np.random.default_rng(0)
     patients, truth = np.arange(images) // 2, random.integers(2, size=images)
     scores = 0.7 * random.random(images) + 0.3 * truth
@@ -32,14 +32,15 @@ def _intervals(images: int, baseline_resamples: int) -> dict:
         estimate(class_statistics(truth, np.column_stack([1 - scores, scores]), 1), patients)
 
     def baseline() -> None:
-        for _ in range(baseline_resamples):
+        for _ in range(RESAMPLES // 20):
             drawn = np.arange(images).reshape(-1, 2)[random.integers(images // 2, size=images // 2)].ravel()
             metrics.precision_recall_fscore_support(truth[drawn], scores[drawn] > 0.5)
             metrics.roc_auc_score(truth[drawn], scores[drawn])
             metrics.average_precision_score(truth[drawn], scores[drawn])
 
     name = f"95% intervals of six figures, {images:,} images"
-    return seconds_row(name, _seconds(ours), _seconds(baseline) * RESAMPLES / baseline_resamples, "generated")
+    ours_cost, twentieth = cost_of(ours), cost_of(baseline)
+    return cost_row(name, ours_cost, twentieth._replace(seconds=20 * twentieth.seconds), "generated")
 
 
 def _surfaces(shape: tuple[int, int, int]) -> dict:
@@ -53,10 +54,4 @@ def _surfaces(shape: tuple[int, int, int]) -> dict:
         compute_average_surface_distance(*pair, include_background=True, symmetric=True, spacing=spacing.tolist())
 
     name = f"surface distances, {'x'.join(map(str, shape))}"
-    return seconds_row(name, _seconds(lambda: score_surfaces(truth, found, spacing)), _seconds(baseline), "generated")
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    return cost_row(name, cost_of(lambda: score_surfaces(truth, found, spacing)), cost_of(baseline), "generated")

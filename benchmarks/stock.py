@@ -4,10 +4,11 @@ Deterministic transforms are cached (on the GPU where there is one), metadata is
 faster of ThreadDataLoader and worker processes counts. MONAI's AMP exists on CUDA only.
 """
 
-import time
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 import torch
@@ -15,6 +16,7 @@ from monai.data import CacheDataset, DataLoader, ThreadDataLoader, set_track_met
 from monai.transforms import Compose, EnsureTyped
 from torch import nn
 
+from benchmarks.costs import Cost, cost_of
 from covmonai.networks.base import FlattenPixels
 from covmonai.networks.industry4 import SlidingMean
 from covmonai.networks.layers import ReluDropout
@@ -71,16 +73,18 @@ class StockTrainer:
         options = {"batch_size": batch_size, "shuffle": True, "drop_last": True}
         self.loaders = [ThreadDataLoader(dataset, num_workers=0, **options)]
         if device.type == "cpu":  # workers cannot serve a cache that is on the GPU
-            self.loaders.append(DataLoader(dataset, num_workers=1, persistent_workers=True, **options))
+            start = "fork" if sys.platform == "linux" else None  # as in a user's script, not in our spawned process
+            worker = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": start}
+            self.loaders.append(DataLoader(dataset, **worker, **options))
 
-    def warm_up(self) -> None:
-        """Start each loader's threads or workers, and let PyTorch pick its kernels."""
+    def best_epoch(self) -> Cost:
+        """The faster of two epochs, once the loaders have started and PyTorch has picked its kernels."""
         for loader in self.loaders:
             self.epoch(_first(loader, 1 if self.device.type == "cpu" else 10))
+        return min(cost_of(partial(self.epoch, loader)) for loader in (self.loaders * 2)[:2])
 
-    def epoch(self, loader: Iterable[dict]) -> float:
-        """Train one epoch, and return its seconds."""
-        start = time.perf_counter()
+    def epoch(self, loader: Iterable[dict]) -> None:
+        """Train one epoch, and wait for its end."""
         self.network.train()
         with _without_metadata():
             for batch in loader:
@@ -91,4 +95,3 @@ class StockTrainer:
                 self.scaler.step(self.optimizer)
                 self.scaler.update()
         loss.item()
-        return time.perf_counter() - start

@@ -1,68 +1,77 @@
 """Images a second in training: each bundle's own config against stock MONAI, on the same slices and batches."""
 
+import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from ignite.engine import Events
-from monai.losses import DiceLoss
-from monai.transforms import RandAffined
 
-from benchmarks.stock import StockRecipe, StockTrainer, in_stock_layers
+from benchmarks.costs import Cost, cost_of, cost_row
+from benchmarks.frozen_training import COIRV2, coirv2_rows
+from benchmarks.hardware import matrix_share, operations_of
+from benchmarks.inputs import Input, lesion_data, pictures_for
+from benchmarks.processes import in_new_process
+from benchmarks.stock import StockTrainer
+from benchmarks.stock_recipes import stock_recipe
 from covmonai.data.loader import SliceLoader
-from covmonai.data.phantoms import write_ct_phantoms
 from covmonai.data.store import SliceStore
 from covmonai.engines.validator import CaseValidator
-from covmonai.workflows.bundles import Bundle
+from covmonai.workflows.bundles import DEFAULT_BUNDLE, Bundle, shipped_names
 from covmonai.workflows.config import Config
 
-REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+def rows(quick: bool) -> Iterator[dict]:
+    steps, ratios = 100 if torch.cuda.is_available() else 2 if quick else 5, []
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        for bundle in shipped_names():
+            found = in_new_process(_rows_of, bundle, scratch, steps, quick)  # so that its peak memory is its own
+            ratios.append(found[0]["ratio"])
+            yield from found
+        mean = statistics.geometric_mean(ratios)
+        yield {"name": "geometric mean of the training ratios", "ours": mean, "baseline": 1, "ratio": mean, "unit": "x"}
+        if not quick:
+            yield dice_row(lesion_data(scratch), seeds=3, width=8, size=64, epochs=8, learning_rate=1e-3)
 
 
-def training_row(
-    bundle: str, data: Path, stock: Callable[[Config], StockRecipe], *, steps: int, label: str = "", **settings: Any
-) -> dict:
-    """Time epochs of ``steps`` batches on both sides. Each side warms up first, and its best epoch counts.
-
-    Args:
-        bundle: a shipped bundle's name.
-        data: what to train on.
-        stock: makes the baseline's recipe from a fresh copy of the bundle's config.
-        steps: batches an epoch on a CPU; a GPU gets 20 times as many, as far as the data goes.
-        label: added to the row's name.
-        settings: for the bundle.
-    """
-    config, twin = _two_configs(bundle, data, settings)
-    device, loader = config["device"], config["train::dataloader"]
-    loader.steps = min(steps * (20 if device.type == "cuda" else 1), loader.steps)
-    images = loader.steps * loader.batch_size
-    ours = images / _our_best_epoch(config)
-
-    trainer = _stock_trainer(stock(twin), loader)
-    trainer.warm_up()
-    baseline = images / min(trainer.epoch(each) for each in (trainer.loaders * 2)[:2])
-    return {
-        "name": f"train {bundle}{label}",
-        "ours": ours,
-        "baseline": baseline,
-        "ratio": ours / baseline,
-        "unit": "images/s",
-        "data": _describe(data),
-    }
+def _rows_of(bundle: str, scratch: Path, steps: int, quick: bool) -> list[dict]:
+    if bundle == COIRV2:
+        return list(coirv2_rows(scratch, steps, quick))
+    masks = Bundle.find(bundle).task == "segmentation"
+    data = lesion_data(scratch) if masks else pictures_for(bundle, min(50 * steps, 1000), scratch)
+    return list(training_rows(bundle, data, steps * (10 if bundle == DEFAULT_BUNDLE else 1), quick))
 
 
-def dice_row(data: Path, seeds: int, **settings: Any) -> dict:
+def training_rows(bundle: str, data: Input, steps: int, quick: bool) -> Iterator[dict]:
+    """Time epochs of ``steps`` batches, as far as the data goes. Each side warms up, and its best epoch counts."""
+    costs = {}
+    for precision in ["auto"] if quick else ["auto", "float32"]:
+        config = open_training(bundle, data.path, precision=precision)
+        loader = config["train::dataloader"]
+        loader.steps = min(steps, loader.steps)
+        costs[precision] = our_epoch(config)
+        operations = loader.steps * _operations_a_step(config)
+        del config
+    baseline = _stock_trainer(open_training(bundle, data.path), loader).best_epoch()
+    for precision, ours in costs.items():
+        name = f"train {bundle}" + ("" if precision == "auto" else f" ({precision})")
+        row = cost_row(name, ours, baseline, data.name, images=loader.steps * loader.batch_size)
+        yield row | matrix_share(operations, ours.seconds, precision)
+
+
+def dice_row(data: Input, seeds: int, **settings: Any) -> dict:
     """Train a CRV-NET on both sides from the same weights, and score the last weights on the held-out patients."""
     scores = []
     for seed in range(seeds):
-        config, twin = _two_configs("crvnet_ct_segmentation", data, settings)
         torch.manual_seed(seed)
+        config, twin = (open_training("crvnet_ct_segmentation", data.path, **settings) for _ in range(2))
         twin["network_def"].load_state_dict(config["network_def"].state_dict())
         config["train::dataloader"].seed = seed
-        trainer = _stock_trainer(stock_crvnet(twin), config["train::dataloader"])
+        trainer = _stock_trainer(twin, config["train::dataloader"])
         for _ in range(config["epochs"]):
             trainer.epoch(trainer.loaders[0])
         config["train::trainer"].run()
@@ -71,63 +80,32 @@ def dice_row(data: Path, seeds: int, **settings: Any) -> dict:
         scores.append([validator.scores()["dice"] for validator in validators])
     ours, baseline = torch.tensor(scores).mean(0).tolist()
     row = {"name": "held-out Dice after equal training", "ours": ours, "baseline": baseline, "ratio": ours / baseline}
-    return row | {"unit": "Dice", "data": _describe(data), "by_seed": scores}
+    return row | {"unit": "Dice", "data": data.name, "by_seed": scores}
 
 
-def _describe(data: Path) -> str:
-    return data.name if data.is_relative_to(REAL_DATA) else "phantoms"
+def open_training(bundle: str, data: Path, **settings: Any) -> Config:
+    return Config.open(Bundle.find(bundle), "train", dataset_dir=data, **settings)
 
 
-def _two_configs(bundle: str, data: Path, settings: dict[str, Any]) -> tuple[Config, Config]:
-    config, twin = (Config.open(Bundle.find(bundle), "train", dataset_dir=data, **settings) for _ in range(2))
-    split = config["data"]
-    for side in (config, twin):
-        side.pin("data", split)
-        if split.classes:
-            side.set("num_classes", len(split.classes))
-    return config, twin
+def our_epoch(config: Config) -> Cost:
+    """The best epoch after the first."""
+    trainer, marks = config["train::trainer"], []
+    trainer.state.max_epochs = 3 if config["device"].type == "cuda" else 2
+    trainer.add_event_handler(Events.EPOCH_STARTED | Events.EPOCH_COMPLETED, lambda: marks.append(time.perf_counter()))
+    whole = cost_of(trainer.run)
+    return whole._replace(seconds=min(end - start for start, end in zip(marks[2::2], marks[3::2], strict=True)))
 
 
-def _stock_trainer(recipe: StockRecipe, loader: SliceLoader) -> StockTrainer:
+def _operations_a_step(config: Config) -> int:
+    """Forwards and backwards, counted on tensors that have only a shape."""
+    size = config.get("crop") or config["train::dataset"].image_size
+    images = torch.empty(config["train::dataloader"].batch_size, 1, *size, device="meta")
+    return operations_of(lambda: config["network_def"].to_empty(device="meta")(images).sum().backward())
+
+
+def _stock_trainer(config: Config, loader: SliceLoader) -> StockTrainer:
     """A stock trainer on the slices of one of the loader's epochs."""
     stored, indices = loader.dataset.slices, loader.order(0).ravel().tolist()
     pairs = zip(*(torch.from_numpy(file.read(indices)) for file in (stored.images, stored.labels)), strict=True)
     slices = [{"image": image.float(), "label": label.float() if label.ndim else label} for image, label in pairs]
-    return StockTrainer(recipe, slices, loader.batch_size, loader.device)
-
-
-def _our_best_epoch(config: Config) -> float:
-    trainer, marks = config["train::trainer"], []
-    trainer.state.max_epochs = 3 if config["device"].type == "cuda" else 2
-    trainer.add_event_handler(Events.EPOCH_STARTED | Events.EPOCH_COMPLETED, lambda: marks.append(time.perf_counter()))
-    trainer.run()
-    return min(end - start for start, end in zip(marks[2::2], marks[3::2], strict=True))
-
-
-def lesion_data(scratch: str) -> Path:
-    """Real CT with lesion masks where it is at hand, and otherwise phantoms."""
-    real = REAL_DATA / "ct-lesions"
-    return real if real.is_dir() else write_ct_phantoms(Path(scratch), 24, shape=(128, 128, 32))
-
-
-def stock_crvnet(config: Config) -> StockRecipe:
-    zoom = RandAffined(
-        ("image", "label"), prob=1, scale_range=[config["zoom"]] * 2, mode=("bilinear", "nearest"),
-        padding_mode="border", spatial_size=[config["size"]] * 2, cache_grid=True, device=config["device"],
-    )  # fmt: skip
-    loss = DiceLoss(sigmoid=True, squared_pred=True, batch=True, smooth_nr=1, smooth_dr=1)
-    return StockRecipe(in_stock_layers(config["network_def"]), loss, [zoom], learning_rate=config["learning_rate"])
-
-
-def rows(quick: bool) -> Iterator[dict]:
-    bundle, scale = "crvnet_ct_segmentation", 1 if quick else 3
-    with tempfile.TemporaryDirectory() as scratch:
-        data = lesion_data(scratch)
-        yield training_row(bundle, data, stock_crvnet, steps=2 * scale)
-        if not quick:
-            yield training_row(bundle, data, stock_crvnet, steps=20, label=" (width 16)", width=16)
-            yield training_row(
-                bundle, data, stock_crvnet, steps=20, label=" (U-Net, width 16)", network="unet", width=16
-            )
-            yield training_row(bundle, data, stock_crvnet, steps=4, label=" (float32)", precision="float32")
-            yield dice_row(data, seeds=3, width=8, size=64, epochs=8, learning_rate=1e-3)
+    return StockTrainer(stock_recipe(config), slices, loader.batch_size, loader.device)
