@@ -84,7 +84,7 @@ def test_an_exported_job_holds_no_path_and_its_result_is_collected(finished, tmp
     assert not list(job.rglob("model.pt"))
 
     assert main(["federate", str(job), "--collect", str(model), "-o", str(tmp_path / "run")]) == 0
-    collected = Predictor.load(tmp_path / "run")
+    collected = Predictor.load(tmp_path / "run", precision="float32")
     torch.testing.assert_close(dict(collected.network.state_dict()), Bundle(finished).read_weights(), rtol=0, atol=0)
     assert collected.bundle.metadata["network_data_format"] == Bundle(finished).metadata["network_data_format"]
 

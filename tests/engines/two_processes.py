@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import monai.bundle
 import torch
@@ -12,6 +13,7 @@ from covmonai.cli.messages import messages
 from covmonai.engines.distributed import distribute
 from covmonai.engines.ranks import rank
 from covmonai.engines.trainer import FastTrainer
+from covmonai.engines.validator import CaseValidator
 from covmonai.errors import CovmonaiError
 from covmonai.io.atomic import write_json
 from covmonai.workflows.bundles import Bundle
@@ -72,12 +74,9 @@ def work(data, scans, run, out):
         train(BUNDLE, data, out / "resumed", **common)
     with messages():
         seen = {"resumed": train(BUNDLE, data, out / "resumed", **common)}
-    seen["early"] = train(
-        BUNDLE,
-        data,
-        out / "early",
-        **common | {"epochs": 9, "patience": 1, "learning_rate": 0.0, "network": "crvnet", "fractions": [0.8, 0.2, 0]},
-    )
+    with patch.object(CaseValidator, "scores", return_value={"dice": 0.5}):
+        stalled = {"epochs": 9, "patience": 1, "fractions": [0.8, 0.2, 0]}
+        seen["early"] = train(BUNDLE, data, out / "early", **common | stalled)
     seen["other seed"] = refusal(train, BUNDLE, data, out / "no", **common, seed=rank())
     seen["small batch"] = refusal(train, BUNDLE, data, out / "no", **common | {"batch_size": 1})
 

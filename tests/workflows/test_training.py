@@ -87,7 +87,7 @@ def test_monai_verifies_and_exports_each_network(ct_phantoms, tmp_path, network)
     files = {"config_file": str(bundle.config_path("inference")), "meta_file": str(bundle.config_path("metadata"))}
     monai.bundle.verify_net_in_out("network_def", **files)
     monai.bundle.ckpt_export("network_def", str(tmp_path / "model.ts"), str(bundle.weights_path), **files)
-    slices, predictor = torch.rand(3, 1, 32, 32), covmonai.Predictor.load(tmp_path, "cpu")
+    slices, predictor = torch.rand(3, 1, 32, 32), covmonai.Predictor.load(tmp_path, "cpu", precision="float32")
     torch.testing.assert_close(torch.jit.load(tmp_path / "model.ts").eval()(slices), predictor.network(slices))
 
 
