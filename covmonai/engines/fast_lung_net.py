@@ -11,7 +11,7 @@ from torch.nn import functional
 from covmonai.engines.devices import number_type
 from covmonai.engines.folded import Calibration, Features, FoldedConvolution, Scale, has_int8
 from covmonai.engines.inferer import SliceBatchInferer
-from covmonai.networks.lung_net import LungNet
+from covmonai.networks.lung_net import LungNet, three_windows
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class FastLungNet:
                 calibrations[name] = self._layers[name].calibrate(x, y, relu=relu)
             return y
 
-        return self._forward(Features(_windows(slices).to(self.dtype)), convolve)
+        return self._forward(Features(three_windows(slices).to(self.dtype)), convolve)
 
     def calibrated(self, slices: torch.Tensor) -> Network | None:
         """The network in int8 for this scan's (D, 1, H, W) slices; None if it is not close to floating point."""
@@ -84,8 +84,8 @@ class FastLungNet:
             return self._layers[name].in_bytes(x, onto, calibrations[name], relu=relu)
 
         def in_bytes(batch: torch.Tensor) -> torch.Tensor:
-            windows = _windows(batch).div_(_WINDOWS.step).add_(_WINDOWS.zero + 0.5).clamp_(0, 255).to(torch.uint8)
-            return self._forward(Features(windows, _WINDOWS), convolve)
+            windows = three_windows(batch).div_(_WINDOWS.step).add_(_WINDOWS.zero + 0.5).clamp_(0, 255)
+            return self._forward(Features(windows.byte(), _WINDOWS), convolve)
 
         samples = _samples(slices).split(1)
         exact = self.in_floats(torch.cat(samples), calibrations).sigmoid()
@@ -95,7 +95,7 @@ class FastLungNet:
         return in_bytes if error <= _MOST_INT8_ERROR else None
 
     def _forward(self, windows: Features, convolve: Convolve) -> torch.Tensor:
-        half = convolve("conv1", windows._replace(values=windows.values.contiguous(memory_format=torch.channels_last)))
+        half = convolve("conv1", windows)
         x, outputs = half._replace(values=_max_pool(half.values)), {}
         for block in _BLOCKS:
             y, shortcut = convolve(f"{block}.conv1", x), f"{block}.downsample.0"
@@ -134,10 +134,6 @@ def _samples(slices: torch.Tensor) -> torch.Tensor:
     coarse = slices[..., ::4, ::4]
     fullest = int(((coarse > 0.06) & (coarse < 0.6)).flatten(1).sum(1).argmax())
     return slices[[fullest, fullest + len(slices) // 3 * (1 if 2 * fullest < len(slices) else -1)]]
-
-
-def _windows(x: torch.Tensor) -> torch.Tensor:
-    return torch.cat([x, (2.5 * x).clamp_(max=1), x.clamp(min=0).sqrt_()], dim=1).mul_(4).sub_(2)
 
 
 def _max_pool(x: torch.Tensor) -> torch.Tensor:

@@ -12,6 +12,12 @@ def _convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) ->
     return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
+def three_windows(x: torch.Tensor) -> torch.Tensor:
+    """From (N, 1, H, W) in 0..1 to ImageNet's three colours in -2..2. Two of them spread out faint ground glass."""
+    windows = torch.cat([x, (2.5 * x).clamp(max=1), x.clamp(min=0).sqrt()], dim=1) * 4 - 2
+    return windows.contiguous(memory_format=torch.channels_last)
+
+
 class _Residual(nn.Module):
     """ResNet's basic block, under the names that its published weights use."""
 
@@ -68,9 +74,7 @@ class LungNet(nn.Module):
         self.load_state_dict(resnet.state_dict(), strict=False)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        # The three colours are three windows; two of them spread out faint ground glass.
-        windows = torch.cat([x, (2.5 * x).clamp(max=1), x.clamp(min=0).sqrt()], dim=1) * 4 - 2
-        half = self.bn1(self.conv1(windows.contiguous(memory_format=torch.channels_last))).relu_()
+        half = self.bn1(self.conv1(three_windows(x))).relu_()
         quarter = self.layer1(functional.max_pool2d(half, 3, 2, 1))
         eighth = self.layer2(quarter)
         y = self.merge8(self.reduce(self.layer3(eighth)), eighth)

@@ -13,22 +13,22 @@ from scipy import ndimage
 from covmonai.data.steps import without_metadata
 from covmonai.transforms.grid import SliceGrid
 from covmonai.transforms.lesions import threshold_logit
-from covmonai.transforms.lung_crop import TISSUE_HU, within_body
+from covmonai.transforms.lung_crop import TISSUE_HU
 from covmonai.transforms.lung_input import to_density
 from covmonai.transforms.lung_masks import (
-    SMALLEST_PIECE,
     SURELY_NOT,
     blend,
     grazes_diaphragm,
+    large_pieces,
     require_lungs,
     restore_masks,
 )
 
-IN_BODY = 0.2  # of a piece of lung; a narrow field of view can cut away the wall behind the rest
 NEIGHBOURS_MM = 7.0  # slices that lie farther apart say little about each other
-SURE, PATCH_MM = 2.5, 10.0  # a logit above the threshold; the side of a square
+SURE, PATCH_MM = 2.1, 10.0  # a logit above the threshold; the side of a square
 SMALLEST_EFFUSION_ML, SMALLEST_HOLE_ML = 10.0, 1.0
 MOST_HAZE_PERCENT, NOTED_PERCENT = 5.0, 0.5
+WIDESPREAD_PERCENT, LOGIT_A_POINT = 20.0, 0.045
 
 
 class ChestMasksd(MapTransform):
@@ -39,12 +39,15 @@ class ChestMasksd(MapTransform):
     1, and lies outside them; without a third logit there is no such key. All clean-up happens on the network's small
     grid, with the HU that `AxialSlicesd` left there.
 
+    Faint haze is more often disease in a lung that is already much involved. So the threshold's logit falls by 0.045
+    for each point of involvement over 20%.
+
     A scan has no lesions unless they fill 5% of the lungs, or one of them is sure over a square of 10 mm. The
     uncertainty is half the percent of the lungs whose logit lies within 1 of the threshold.
 
     Args:
         keys: the logits.
-        lesion_threshold: the probability above which lung is lesion.
+        lesion_threshold: the probability above which lung is lesion, in a scan that is under 20% involved.
 
     Raises:
         NotChestCTError: The scan shows no lung.
@@ -59,7 +62,7 @@ class ChestMasksd(MapTransform):
         lesion, lung, *fluid = without_metadata(result.pop(self.keys[0])).detach().float().cpu()
         density, grid = to_density(data["resampled"]).clamp_(0, 1).numpy(), data["grid"]
         found, voxel_ml = (lung > 0).numpy(), math.prod(grid.spacing) / 1000
-        kept = _lung_pieces(found, data["resampled"].numpy())
+        kept = large_pieces(found, data["resampled"].numpy())
         require_lungs(kept, density)
         lung = lung.masked_fill(torch.from_numpy(found & ~kept), SURELY_NOT)
         holes = torch.from_numpy(_holes(kept, SMALLEST_HOLE_ML / voxel_ml))
@@ -74,8 +77,10 @@ class ChestMasksd(MapTransform):
             lesion = blend(lesion.sigmoid(), 0).logit(1e-4)
         lesion = lesion - self.lesion_logit
         of_lung = lesion[lung > 0]
-        result["uncertainty"] = 50 * float((of_lung.abs() < 1).float().mean())
-        lesion, percent = torch.minimum(lesion, lung), 100 * float((of_lung > 0).float().mean())
+        lowered_by = LOGIT_A_POINT * max(_percent(of_lung > 0) - WIDESPREAD_PERCENT, 0)
+        lesion, of_lung = lesion + lowered_by, of_lung + lowered_by
+        result["uncertainty"] = _percent(of_lung.abs() < 1) / 2
+        lesion, percent = torch.minimum(lesion, lung), _percent(of_lung > 0)
         if percent < MOST_HAZE_PERCENT and not _has_sure_patch(lesion, grid):
             lesion = torch.full_like(lesion, SURELY_NOT)
             if percent >= NOTED_PERCENT:
@@ -84,25 +89,16 @@ class ChestMasksd(MapTransform):
         return result | restore_masks(grid, lung, lesion, density)
 
 
+def _percent(marked: torch.Tensor) -> float:
+    return 100 * float(marked.float().mean())
+
+
 def _has_sure_patch(lesion: torch.Tensor, grid: SliceGrid) -> bool:
     """Whether a slice holds a square of sure lesion. Specks, vessels and thin dependent haze hold none."""
     sure = (lesion > SURE).numpy()
     assert grid.spacing
     square = [1, *(max(1, round(PATCH_MM / pixel_mm)) for pixel_mm in grid.spacing[1:])]
     return bool(ndimage.minimum_filter(sure[sure.any(axis=(1, 2))], square, mode="constant").any())
-
-
-def _lung_pieces(found: np.ndarray, hu: np.ndarray) -> np.ndarray:
-    """Keep the large pieces that lie in the body. A cushion is as dense as ground glass."""
-    coarse = np.s_[:, ::4, ::4]
-    pieces, count = ndimage.label(found)
-    members = pieces[found]
-    inside = np.bincount(pieces[coarse].ravel(), within_body(hu[coarse]).ravel(), count + 1)
-    is_in_body = inside > IN_BODY * np.bincount(pieces[coarse].ravel(), minlength=count + 1)
-    sizes = np.bincount(members, minlength=count + 1) * is_in_body
-    kept = np.zeros_like(found)
-    kept[found] = ((sizes >= SMALLEST_PIECE * sizes.max()) & is_in_body)[members]
-    return kept
 
 
 def _holes(lungs: np.ndarray, fewest_voxels: float) -> np.ndarray:

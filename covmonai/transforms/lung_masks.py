@@ -15,12 +15,13 @@ from covmonai.errors import NotChestCTError
 from covmonai.io.hounsfield import CONSOLIDATION_HU
 from covmonai.transforms.grid import SliceGrid
 from covmonai.transforms.lesions import threshold_logit
-from covmonai.transforms.lung_crop import TISSUE_HU
+from covmonai.transforms.lung_crop import TISSUE_HU, within_body
 from covmonai.transforms.lung_input import to_density
 from covmonai.transforms.lung_sides import left_of_mediastinum
 
 SMALLEST_PIECE = 0.05  # of the largest piece of lung; bowel gas is smaller, a collapsed lung larger
 SMALLEST_SECTION = 0.03  # of the chest's bounding box, in the slice with the most lung
+IN_BODY = 0.2  # of a piece of lung; a narrow field of view can cut away the wall behind the rest
 SURELY_NOT = -4.0  # a logit
 
 
@@ -65,13 +66,20 @@ def restore_masks(
     return {"lungs": grid.restore_labels(lung, left)[None], "lesions": grid.restore_labels(lesion, dense)[None]}
 
 
-def large_pieces(mask: np.ndarray) -> np.ndarray:
-    """Keep the connected pieces of a (D, H, W) mask that are large enough to be a lung."""
-    pieces, _ = ndimage.label(mask)
+def large_pieces(mask: np.ndarray, hu: np.ndarray | None = None) -> np.ndarray:
+    """Keep the connected pieces of a (D, H, W) mask that are large enough to be a lung.
+
+    Given the ``hu``, only pieces in the body count, since a cushion is as dense as ground glass.
+    """
+    pieces, count = ndimage.label(mask)
     members = pieces[mask]
-    sizes = np.bincount(members, minlength=1)
+    sizes = np.bincount(members, minlength=count + 1)
+    if hu is not None:
+        coarse = pieces[:, ::4, ::4].ravel()
+        inside = np.bincount(coarse, within_body(hu[:, ::4, ::4]).ravel(), count + 1)
+        sizes *= inside > IN_BODY * np.bincount(coarse, minlength=count + 1)
     kept = np.zeros_like(mask)
-    kept[mask] = (sizes >= SMALLEST_PIECE * sizes.max())[members]
+    kept[mask] = (sizes >= max(SMALLEST_PIECE * sizes.max(), 1))[members]
     return kept
 
 

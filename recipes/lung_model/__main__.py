@@ -10,14 +10,13 @@ from pathlib import Path
 from covmonai.data.sample import Sample
 from covmonai.data.split import Split
 from covmonai.engines.memory import claim_process, reusing_memory
-from covmonai.engines.supervisor import save_tensors
 from covmonai.io.atomic import write_json
-from covmonai.workflows.bundle.folder import DEFAULT_BUNDLE, Bundle, sha256_of
+from covmonai.workflows.bundle.folder import DEFAULT_BUNDLE, Bundle
 from recipes.lung_model.scores import score_fold, score_unseen
 from recipes.lung_model.sources import FOLDS, load_series, volume_files
 from recipes.lung_model.summary import summarise
 from recipes.lung_model.training import Weights, train
-from recipes.shipping import halved
+from recipes.shipping import set_weights
 
 ROUNDS = 120
 STAGES = ("folds", "final", "score", "install")
@@ -56,12 +55,6 @@ def write_run(weights: Weights, shipped: Bundle, run: Path) -> None:
     """Write the shipped bundle with other weights."""
     shutil.copytree(shipped.root, run, ignore=shutil.ignore_patterns("split.json"), dirs_exist_ok=True)
     set_weights(Bundle(run), weights)
-
-
-def set_weights(bundle: Bundle, weights: Weights) -> None:
-    save_tensors(halved(weights), bundle.weights_path)
-    metadata = bundle.metadata.updated(weights_sha256=sha256_of(bundle.weights_path))
-    write_json(bundle.config_path("metadata"), metadata.content)
 
 
 if __name__ == "__main__":

@@ -76,5 +76,13 @@ def test_effusion_is_neither_lung_nor_lesion_and_takes_nothing_from_the_lung():
 
 def test_uncertainty_is_half_the_percent_near_the_threshold():
     hu, logits = chest()
-    logits[LESION, :, :, :48] = 0.3
+    logits[LESION, :, :, :48] = -0.3
     assert cleaned(hu, logits)["uncertainty"] == pytest.approx(25)
+
+
+@pytest.mark.parametrize(("sure_columns", "haze_counts"), [(slice(12, 20), False), (slice(12, 42), True)])
+def test_faint_haze_is_lesion_only_in_lungs_that_are_much_involved(sure_columns, haze_counts):
+    hu, logits = chest()
+    haze = np.s_[2:8, 20:50, 60:80]
+    logits[LESION, :, :, sure_columns], logits[LESION, :, :, 54:] = 8, -0.5
+    assert cleaned(hu, logits)["lesions"][haze].mean() == haze_counts
