@@ -7,10 +7,17 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
         "augmentation": ["BatchCompose", "RandAffineBatch"],
+        "blending": ["BlendSlicesd"],
         "chest_masks": ["ChestMasksd"],
         "classification": ["AverageSlicesd", "LungSlicesd", "MaskLungsd"],
         "coirv2": ["FiveViews"],
-        "ct_augmentation": ["RandBowelGasBatch", "RandConsolidationBatch", "RandFieldOfViewBatch", "RandScannerBatch"],
+        "ct_augmentation": [
+            "RandBowelGasBatch",
+            "RandConsolidationBatch",
+            "RandFieldOfViewBatch",
+            "RandLesionDensityBatch",
+            "RandScannerBatch",
+        ],
         "industry4": ["EdgeFilter", "EdgeFilterd", "EqualizeLuminance", "EqualizeLuminanced"],
         "intensity": ["RequireCtd", "RescalePercentiles", "RescalePercentilesd", "WindowCtd"],
         "lesions": ["LesionMaskd", "RestoreLesionsd"],

@@ -11,20 +11,19 @@ from monai.transforms import MapTransform
 from scipy import ndimage
 
 from covmonai.data.steps import without_metadata
+from covmonai.transforms.blending import blend_slices
 from covmonai.transforms.grid import SliceGrid
 from covmonai.transforms.lesions import threshold_logit
 from covmonai.transforms.lung_crop import TISSUE_HU
 from covmonai.transforms.lung_input import to_density
 from covmonai.transforms.lung_masks import (
     SURELY_NOT,
-    blend,
     grazes_diaphragm,
     large_pieces,
     require_lungs,
     restore_masks,
 )
 
-NEIGHBOURS_MM = 7.0  # slices that lie farther apart say little about each other
 SURE, PATCH_MM = 2.1, 10.0  # a logit above the threshold; the side of a square
 SMALLEST_EFFUSION_ML, SMALLEST_HOLE_ML = 10.0, 1.0
 MOST_HAZE_PERCENT, NOTED_PERCENT = 5.0, 0.5
@@ -73,9 +72,7 @@ class ChestMasksd(MapTransform):
                 effusion = torch.full_like(effusion, SURELY_NOT)
             result["effusion"] = grid.restore(effusion).view(np.uint8)[None]
         lesion = lesion.masked_fill(grazes_diaphragm(lesion > 0, lung > 0), SURELY_NOT)
-        if grid.spacing[0] <= NEIGHBOURS_MM:
-            lesion = blend(lesion.sigmoid(), 0).logit(1e-4)
-        lesion = lesion - self.lesion_logit
+        lesion = blend_slices(lesion.sigmoid(), grid).logit(1e-4) - self.lesion_logit
         of_lung = lesion[lung > 0]
         lowered_by = LOGIT_A_POINT * max(_percent(of_lung > 0) - WIDESPREAD_PERCENT, 0)
         lesion, of_lung = lesion + lowered_by, of_lung + lowered_by

@@ -1,6 +1,6 @@
 """Make a batch of CT slices look as if other scanners had taken them, of other patients.
 
-Images are (N, 1, H, W) with air at 0 and 250 HU at 1. Labels are (lesion, lung).
+Images are (N, 1, H, W) with air at 0 and 250 HU at 1. Labels are (lesion, lung), unless a step says otherwise.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from covmonai.transforms.augmentation import Batch
 from covmonai.transforms.lung_input import to_density
 
 _HU = to_density(1.0) - to_density(0.0)
-_SOFT_TISSUE = to_density(40.0)
+_SOFT_TISSUE, _CLEAR_LUNG = to_density(40.0), to_density(-830.0)
 
 
 @dataclass
@@ -32,7 +32,7 @@ class RandScannerBatch:
     def __call__(self, images: torch.Tensor, labels: torch.Tensor) -> Batch:
         if not self.prob:
             return images, labels
-        chosen = ((images - 0.5).abs().amax((1, 2, 3), keepdim=True) < 0.75) & _chance(images, self.prob)
+        chosen = _is_density(images) & _chance(images, self.prob)
         return torch.where(chosen, self._vary(images), images), labels
 
     def _vary(self, images: torch.Tensor) -> torch.Tensor:
@@ -45,6 +45,25 @@ class RandScannerBatch:
         images = images + noise * _uniform(images, 0, 1) ** 3 * self.noise_hu * _HU
         gamma, slope, offset = (_uniform(images, -most, most) * self.calibration for most in (0.15, 0.08, 40 * _HU))
         return (images.clamp(0, 1) ** gamma.exp() * (1 + slope) + offset).clamp(0, 1)
+
+
+@dataclass
+class RandLesionDensityBatch:
+    """Makes the lesions airless, or fainter, in a fraction ``prob`` of the slices. Labels are the lesions alone.
+
+    A few patients show few stages of the disease. Without this, a network takes dense consolidation for chest wall.
+    """
+
+    prob: float = 0.45
+
+    def __call__(self, images: torch.Tensor, labels: torch.Tensor) -> Batch:
+        if not self.prob:
+            return images, labels
+        cover = _blur((labels == 1).float()) * (_is_density(images) & _chance(images, self.prob))
+        airless = (_uniform(images, 0.6, 1.6) + 0.4 * _smooth_noise(images, 8)).clamp(0, 1)
+        denser = airless * (_as_soft_tissue(images) - images) * (images < _SOFT_TISSUE)
+        fainter = -_uniform(images, 0.15, 0.55) * (images - _CLEAR_LUNG).clamp(0, 400 * _HU)
+        return images + cover * torch.where(_chance(images, 0.55), denser, fainter), labels
 
 
 @dataclass
@@ -74,7 +93,7 @@ class RandConsolidationBatch:
         lung = labels.chunk(2, 1)[1] == 1
         cover = _patches(images) * (_is_mid_chest(lung) & _chance(images, self.prob))
         airless = (_uniform(images, 0.6, 1.4) + 0.1 * _smooth_noise(images, 24)).clamp(max=1)
-        tissue = _SOFT_TISSUE + _HU * (_uniform(images, -30, 20) + _uniform(images, 3, 25) * torch.randn_like(images))
+        tissue = _as_soft_tissue(images)
         up_to_pleura = (4 * _blur(lung.float())).clamp(max=1)
         filled = torch.lerp(images, tissue, cover * airless * up_to_pleura * (images < _SOFT_TISSUE))
         return filled, labels.masked_fill(((cover > 0.5) & lung).repeat(1, 2, 1, 1), 1)
@@ -95,6 +114,15 @@ class RandBowelGasBatch:
         grain = torch.lerp(_smooth_noise(images, 20), _smooth_noise(images, 64), _uniform(images, 0.3, 1))
         bubbles = ((grain - _uniform(images, 0.3, 1.3)) * _uniform(images, 0.5, 2)).clamp(0, 1) * _patches(images)
         return images * (1 - bubbles * (tissue & ~_is_mid_chest(lung == 1) & _chance(images, self.prob))), labels
+
+
+def _is_density(images: torch.Tensor) -> torch.Tensor:
+    """Whether each image is about on the scale of 0..1."""
+    return (images - 0.5).abs().amax((1, 2, 3), keepdim=True) < 0.75
+
+
+def _as_soft_tissue(images: torch.Tensor) -> torch.Tensor:
+    return _SOFT_TISSUE + _HU * (_uniform(images, -30, 20) + _uniform(images, 3, 25) * torch.randn_like(images))
 
 
 def _is_mid_chest(lung: torch.Tensor) -> torch.Tensor:

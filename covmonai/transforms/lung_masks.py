@@ -13,6 +13,7 @@ from covmonai.causes import Cause
 from covmonai.data.steps import without_metadata
 from covmonai.errors import NotChestCTError
 from covmonai.io.hounsfield import CONSOLIDATION_HU
+from covmonai.transforms.blending import blend
 from covmonai.transforms.grid import SliceGrid
 from covmonai.transforms.lesions import threshold_logit
 from covmonai.transforms.lung_crop import TISSUE_HU, within_body
@@ -99,14 +100,3 @@ def grazes_diaphragm(lesion: torch.Tensor, lung: torch.Tensor) -> torch.Tensor:
     grazes = torch.zeros_like(lung)
     grazes[1:-1] = ~lung[:-2] & lung[2:] & ~lesion[2:]
     return grazes
-
-
-def blend(values: torch.Tensor, axis: int) -> torch.Tensor:
-    """Blend each value, 2 parts to 1 and 1, with its neighbours along an axis."""
-    blended = 2 * values
-    source, target = values.movedim(axis, 0), blended.movedim(axis, 0)
-    target[1:] += source[:-1]
-    target[:-1] += source[1:]
-    target[0] += source[0]
-    target[-1] += source[-1]
-    return blended.div_(4)
