@@ -27,7 +27,7 @@ from covmonai.transforms.lung_masks import (
 SURE, PATCH_MM = 2.1, 10.0  # a logit above the threshold; the side of a square
 SMALLEST_EFFUSION_ML, SMALLEST_HOLE_ML = 10.0, 1.0
 MOST_HAZE_PERCENT, NOTED_PERCENT = 5.0, 0.5
-WIDESPREAD_PERCENT, LOGIT_A_POINT = 20.0, 0.045
+WIDESPREAD_PERCENT, LOGIT_A_POINT = 20.0, 0.04
 
 
 class ChestMasksd(MapTransform):
@@ -38,7 +38,7 @@ class ChestMasksd(MapTransform):
     1, and lies outside them; without a third logit there is no such key. All clean-up happens on the network's small
     grid, with the HU that `AxialSlicesd` left there.
 
-    Faint haze is more often disease in a lung that is already much involved. So the threshold's logit falls by 0.045
+    Faint haze is more often disease in a lung that is already much involved. So the threshold's logit falls by 0.04
     for each point of involvement over 20%.
 
     A scan has no lesions unless they fill 5% of the lungs, or one of them is sure over a square of 10 mm. The
