@@ -5,6 +5,7 @@ from covmonai.transforms.ct_augmentation import (
     RandBowelGasBatch,
     RandConsolidationBatch,
     RandFieldOfViewBatch,
+    RandLesionDensityBatch,
     RandScannerBatch,
     _smooth_noise,
 )
@@ -64,3 +65,14 @@ def test_smooth_noise_is_bicubic():
     expected = torch.nn.functional.interpolate(torch.randn(2, 1, 5, 5), (16, 24), mode="bicubic")
     torch.manual_seed(0)
     torch.testing.assert_close(_smooth_noise(torch.empty(2, 1, 16, 24), 5), expected)
+
+
+def test_lesions_become_airless_or_fainter_and_nothing_else_changes(batch):
+    before, lesions = batch[0], torch.zeros_like(batch[1][:, :1])
+    before[..., 10:30, 12:30], lesions[..., 10:30, 12:30] = 0.4, 1
+    images, labels = RandLesionDensityBatch(prob=1)(before, lesions)
+    assert torch.equal(labels, lesions)
+    cores = images[:, 0, 12:28, 14:28].mean((1, 2))
+    assert 0.2 < cores.min() < 0.3 and 0.8 < cores.max() < 0.87
+    images[..., 9:31, 11:31] = before[..., 9:31, 11:31]
+    assert torch.equal(images, before)
