@@ -76,8 +76,8 @@ def test_effusion_is_neither_lung_nor_lesion_and_takes_nothing_from_the_lung():
 
 def test_uncertainty_is_half_the_percent_near_the_threshold():
     hu, logits = chest()
-    logits[LESION, :, :, :48] = -0.3
-    assert cleaned(hu, logits)["uncertainty"] == pytest.approx(25)
+    logits[LESION, :, :, :21] = 0.3  # 15% of the lungs
+    assert cleaned(hu, logits)["uncertainty"] == pytest.approx(7.5)
 
 
 @pytest.mark.parametrize(("sure_columns", "haze_counts"), [(slice(12, 20), False), (slice(12, 42), True)])
