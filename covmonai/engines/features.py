@@ -66,6 +66,7 @@ class FeatureStore(SliceStore):
         device: where.
         views: from a (C, H, W) slice to a fixed batch of augmented copies, all of which are kept.
         random_transforms: those of the loader. They need the pixels, so then the backbone runs in every step.
+        views_up_to: with more slices than this, each is kept only as it is. None sets no limit.
     """
 
     def __init__(
@@ -77,12 +78,18 @@ class FeatureStore(SliceStore):
         device: torch.device | str,
         views: Callable[[torch.Tensor], torch.Tensor] | None = None,
         random_transforms: Sequence[Callable] = (),
+        views_up_to: int | None = None,
     ) -> None:
         super().__init__(data, transform)
         self.pixels = SliceStore(data, transform)
         self.inferer, self.device = inferer, device
         self.frozen = network if isinstance(network, CoIrv2) and not random_transforms else None
-        self.views = views or (lambda image: image[None])
+        self._views, self._views_up_to = views, views_up_to
+
+    def views(self, image: torch.Tensor) -> torch.Tensor:
+        """What is kept of a (C, H, W) slice, as a batch."""
+        is_few = self._views_up_to is None or self.pixels.slices.images.count <= self._views_up_to
+        return self._views(image) if self._views and is_few else image[None]
 
     @property
     def image_shape(self) -> tuple[int, ...]:

@@ -92,6 +92,7 @@ _LESIONS = CT_VOLUMES, _at_random("ct-slices")
 _CT = CT_CLASSES, _at_random("ct-classes")
 _COIRV2_XRAY = XRAY, _at_random("xray-mix", class_map=AGAINST_NORMAL)
 _ON_INCEPTION = [Protocol(data, {**settings, "network": "inceptionv3"}) for data, settings in _CT]
+_IN_FOLDS = [Protocol(data, {**settings, "folds": 5}) for data, settings in _CT]
 _OPTIMIZERS = dict.fromkeys(("adam", "nadam", "rmsprop"), "")
 
 EXPERIMENTS = [
@@ -121,11 +122,8 @@ EXPERIMENTS = [
         "coirv2-ct-paper", "CO-IRv2, CT", {"adam": "0.950", "nadam": "0.962", "rmsprop": "0.962"}, *_CT, recipe="paper"
     ),
     _coirv2("coirv2-ct-inception-paper", "InceptionV3, CT", _OPTIMIZERS, *_ON_INCEPTION, recipe="paper"),
-    _coirv2(
-        *("coirv2-ct-folds-paper", "CO-IRv2, CT, five folds", {"nadam": "0.946"}),
-        *(Protocol(data, {**settings, "folds": 5}) for data, settings in _CT),
-        recipe="paper",
-    ),
+    _coirv2("coirv2-ct-folds", "CO-IRv2, CT, five folds", {"coirv2": "0.946"}, *_IN_FOLDS),
+    _coirv2("coirv2-ct-folds-paper", "CO-IRv2, CT, five folds", {"nadam": "0.946"}, *_IN_FOLDS, recipe="paper"),
     _coirv2("coirv2-xray-paper", "CO-IRv2, X-ray", _OPTIMIZERS | {"adam": "0.994"}, *_COIRV2_XRAY, recipe="paper"),
     _remedy("balance", "Balance", "balance", [None, "source", "class"], "xray", class_map=AGAINST_ALL),
     # The control: what these features can tell where there is no source to learn.
