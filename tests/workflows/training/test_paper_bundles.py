@@ -168,6 +168,13 @@ def test_frozen_features_are_computed_once_for_all_epochs_and_optimisers(data, t
     assert sum(embedded) == 6 * 5 + 4 + 2
 
 
+@pytest.mark.parametrize(("settings", "views"), [({"views_up_to": 5}, 1), ({"views_up_to": 6}, 5)])
+def test_many_pictures_get_no_further_views(data, settings, views):
+    settings = FROZEN | {"network": "inceptionv3", "dataset_dir": data["xrays"]} | settings
+    store = Config.open(Bundle.find("coirv2_classification"), "train", **settings)["train::dataset"]
+    assert store.slices.images.count == 6 * views
+
+
 def test_all_folds_are_trained_and_averaged(data, tmp_path):
     summary = covmonai.train("crvnet_ct_classification", data["slices"], tmp_path, **TINY, folds=3)
     runs = [json.loads((tmp_path / f"fold-{fold}" / "run.json").read_text()) for fold in range(3)]
