@@ -19,7 +19,13 @@ _SURELY_NOT = -30.0  # as a logit
 _TAUGHT_WEIGHT = 10.0  # effusion fills few pixels
 
 
-def make_loss(name: str | Loss, dataset: SliceStore, device: torch.device | str, class_weight: bool = False) -> Loss:
+def make_loss(
+    name: str | Loss,
+    dataset: SliceStore,
+    device: torch.device | str,
+    class_weight: bool = False,
+    label_smoothing: float = 0.0,
+) -> Loss:
     """A loss from logits and labels to a scalar.
 
     Args:
@@ -29,6 +35,7 @@ def make_loss(name: str | Loss, dataset: SliceStore, device: torch.device | str,
         dataset: the training slices.
         device: where the loss runs.
         class_weight: weigh the cross-entropy so that each class, or lesion and background, count alike.
+        label_smoothing: for a classifier's cross-entropy, the part of each label that is spread over all classes.
     """
     slices = dataset.slices
     choices = LOSSES if slices.has_masks else ("cross_entropy",)
@@ -40,7 +47,7 @@ def make_loss(name: str | Loss, dataset: SliceStore, device: torch.device | str,
     if isinstance(name, nn.Module):
         name.to(device)
     if not slices.has_masks:
-        return _class_loss(name, slices, device, class_weight)
+        return _class_loss(name, slices, device, class_weight, label_smoothing)
     channels = slices.labels.shape[0]
     loss = name if callable(name) else _mask_loss(name, slices, device, class_weight)
 
@@ -72,11 +79,13 @@ def taught_loss(loss: Loss, logits: torch.Tensor, masks: torch.Tensor, teacher: 
     return total + _TAUGHT_WEIGHT * nn.functional.binary_cross_entropy_with_logits(logits[:, channels:], further)
 
 
-def _class_loss(name: str | Loss, slices: Slices, device: torch.device | str, class_weight: bool) -> Loss:
+def _class_loss(
+    name: str | Loss, slices: Slices, device: torch.device | str, class_weight: bool, smoothing: float
+) -> Loss:
     if not callable(name):
         counts = np.bincount(slices.targets).clip(1)
         weights = torch.tensor(counts.mean() / counts, dtype=torch.float32, device=device)
-        return nn.CrossEntropyLoss(weights if class_weight else None)
+        return nn.CrossEntropyLoss(weights if class_weight else None, label_smoothing=smoothing)
     if type(name).__module__.startswith("monai."):  # whose labels have a channel
         return lambda logits, classes: name(logits, classes[:, None])
     return name
