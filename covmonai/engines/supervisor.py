@@ -28,6 +28,10 @@ def save_tensors(content: object, path: Path) -> None:
             raise (error.__context__ or error) from None
 
 
+def _rank(scores: dict[str, float]) -> list[float]:
+    return [next(iter(scores.values()), 0.0), -scores.get("loss", 0.0)]  # accuracy often ties on few cases
+
+
 class Supervisor:
     """Runs a trainer to its end, from its last checkpoint if there is one.
 
@@ -40,7 +44,8 @@ class Supervisor:
         checkpoint: the file to resume from and write to.
         val_interval: epochs between validations. The last epoch is always validated.
         patience: stop after this many validations without a better score; None never stops early.
-        score_start: score the starting weights as epoch 0, and keep them unless a later epoch beats them.
+        score_start: score the starting weights as epoch 0, and keep them unless a later epoch beats them. The
+            mean of the two is then scored too, and kept if it is better still: it forgets less on a few scans.
     """
 
     def __init__(
@@ -57,6 +62,7 @@ class Supervisor:
         self.val_interval, self.patience = val_interval, patience
         self.history: list[dict[str, float]] = []
         self.score_start, self.start_scores = score_start, dict[str, float]()
+        self.halfway_scores: dict[str, float] = {}  # empty unless that mean was kept
         self.best_epoch = 0
         self._best_weights: Weights = {}
         self._best_rank: list[float] = []
@@ -66,6 +72,7 @@ class Supervisor:
 
     def run(self) -> Weights:
         """Train, and return the best weights."""
+        start = self._copy_weights() if self.score_start else {}
         if self.checkpoint.exists():
             self._resume()
         elif self.score_start and self.validator:
@@ -75,7 +82,17 @@ class Supervisor:
             self.trainer.run()
         if not self._best_weights:  # a user's handler stopped the run before its first validation
             self._keep_if_best({})
+        if start and self.best_epoch and self.validator:
+            self._try_halfway(start, self.validator)
         return self._best_weights
+
+    def _try_halfway(self, start: Weights, validator: CaseValidator) -> None:
+        means = {
+            name: (start[name] + best) / 2 for name, best in self._best_weights.items() if best.is_floating_point()
+        }
+        self.trainer.network.load_state_dict(halfway := self._best_weights | means)
+        if _rank(scores := validator.scores(self.best_epoch)) > self._best_rank:
+            self._best_weights, self.halfway_scores = halfway, scores
 
     def _start_clock(self) -> None:
         self._epoch_start = time.perf_counter()
@@ -95,13 +112,16 @@ class Supervisor:
             self._save()
 
     def _keep_if_best(self, scores: dict[str, float]) -> None:
-        rank = [next(iter(scores.values()), 0.0), -scores.get("loss", 0.0)]  # accuracy often ties on few cases
+        rank = _rank(scores)
         if rank > self._best_rank or not self._best_rank[0]:  # a Dice of 0 ranks nothing, so keep the latest
             self.best_epoch, self._best_rank = self.trainer.state.epoch, rank
-            self._best_weights = {
-                name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
-                for name, tensor in self.trainer.network.state_dict().items()
-            }
+            self._best_weights = self._copy_weights()
+
+    def _copy_weights(self) -> Weights:
+        return {
+            name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for name, tensor in self.trainer.network.state_dict().items()
+        }
 
     def _is_over(self) -> bool:
         state = self.trainer.state

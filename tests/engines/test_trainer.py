@@ -71,6 +71,21 @@ def test_the_best_epoch_is_kept_and_patience_stops_the_run(ct_phantoms, tmp_path
     assert (supervisor.best_epoch, len(supervisor.history)) == (2, 4)
 
 
+@pytest.mark.parametrize(("halfway_dice", "kept"), [(0.7, 2), (0.5, 1)])
+def test_a_fine_tune_keeps_its_mean_with_the_start_if_that_is_better(ct_phantoms, tmp_path, halfway_dice, kept):
+    config, seen = tiny_config(ct_phantoms, epochs=1), []
+
+    class Scripted:
+        def scores(self, epoch):
+            seen.append(flat(config["network_def"].state_dict()))
+            return {"dice": [0.4, 0.6, halfway_dice][len(seen) - 1]}
+
+    supervisor = Supervisor(config["train::trainer"], Scripted(), tmp_path / "c.pt", score_start=True)
+    assert torch.equal(flat(supervisor.run()), seen[kept])
+    assert torch.equal(seen[2], (seen[0] + seen[1]) / 2)
+    assert supervisor.halfway_scores == ({"dice": 0.7} if kept == 2 else {})
+
+
 @pytest.mark.parametrize("lesion", [0, 1])
 def test_validation_that_tells_nothing_keeps_the_last_weights(ct_phantoms, tmp_path, lesion):
     class Blind:

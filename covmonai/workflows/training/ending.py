@@ -27,16 +27,22 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Trained:
-    """What training left. ``history`` has a row an epoch, and ``start_scores`` are the validation scores of epoch 0."""
+    """What training left. ``history`` has a row an epoch, and ``start_scores`` are the validation scores of epoch 0.
+
+    With ``halfway_scores``, the weights are the mean of the kept epoch's and the starting ones.
+    """
 
     weights: Weights
     steps: int
     history: Sequence[Mapping[str, float]] = ()
     kept_epoch: int | None = None
     start_scores: Mapping[str, float] = field(default_factory=dict)
+    halfway_scores: Mapping[str, float] = field(default_factory=dict)
 
     def validation(self, key: str) -> float | None:
         """A validation score of the weights that were kept."""
+        if self.halfway_scores:
+            return self.halfway_scores.get(key)
         if self.kept_epoch == 0:
             return self.start_scores.get(key)
         return next((row.get(f"val_{key}") for row in self.history if row["epoch"] == self.kept_epoch), None)
@@ -60,7 +66,8 @@ def finish_run(
     bundle = publish(config, trained.weights, folder.path, classes=classes, learned=learned, origin=start.origin)
     scores, lines = score_held_out(bundle, split, config["device"])
     if trained.kept_epoch:
-        lines.insert(0, f"Kept the weights of epoch {trained.kept_epoch} of {len(trained.history)}.")
+        halfway = ", averaged with the starting weights" if trained.halfway_scores else ""
+        lines.insert(0, f"Kept the weights of epoch {trained.kept_epoch} of {len(trained.history)}{halfway}.")
     lines.append(verdict(findings))
     if start.is_whole and start.origin:
         record["fine_tuning"] = _before_and_after(config, split, start.origin, trained, scores, key)

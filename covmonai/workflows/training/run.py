@@ -107,7 +107,8 @@ def run_training(
             weights = supervisor.run()
         history, kept = supervisor.history, supervisor.best_epoch
         draw_curves(history, kept, folder.path / "curves.png")
-        trained = Trained(weights, len(history) * len(trainer.loader), history, kept, supervisor.start_scores)
+        steps = len(history) * len(trainer.loader)
+        trained = Trained(weights, steps, history, kept, supervisor.start_scores, supervisor.halfway_scores)
         finish_run(config, folder, data.split, start, trained, findings, facts, kept_epoch=kept, history=history)
     return from_leader(folder.record)
 
