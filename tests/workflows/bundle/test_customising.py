@@ -179,7 +179,8 @@ def test_a_3d_network_trains_on_patches_and_predicts_by_sliding_window(train, da
 
 
 def test_a_3d_network_learns(train):
-    settings = {"patch": 24, "patch_depth": 4, "steps": 150, "batch_size": 4, "scanner_prob": 0, "learning_rate": 0.01}
+    settings = {"patch": 24, "patch_depth": 4, "steps": 150, "batch_size": 4, "learning_rate": 0.01}
+    settings |= {"scanner_prob": 0, "lesion_density_prob": 0}
     network = UNET | {"spatial_dims": 3, "channels": [8, 16], "num_res_units": 1, "norm": "batch"}
     assert train(SEGMENTER, settings | {"network_def": network}).run_record["test"]["dice"] > 0.4
 
