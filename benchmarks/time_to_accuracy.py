@@ -1,7 +1,8 @@
 """Time to accuracy: how soon each bundle's defaults reach the best score of stock MONAI with the paper's recipe.
 
 The papers' recipes take hours on a CPU, so stock MONAI gets a budget of training time, and its best validation score
-within that is the one to reach. Only training counts on either side: not reading the data, and not validating.
+within that is the one to reach. If it has learned nothing by then, the score to reach is the least that counts as
+learning, and the ratio is a lower bound. Only training counts on either side: not reading data or validating.
 """
 
 import os
@@ -22,10 +23,11 @@ from benchmarks.stock_recipes import stock_recipe
 from benchmarks.training import open_training
 from covmonai.data.store import SliceStore
 from covmonai.engines.inferer import SliceBatchInferer
-from covmonai.engines.memory import claim_process
+from covmonai.engines.memory import claim_process, reusing_memory
 from covmonai.engines.validator import CaseValidator
 from covmonai.workflows.bundle.config import Config
 from covmonai.workflows.bundle.folder import DEFAULT_BUNDLE, Bundle, shipped_names
+from covmonai.workflows.training.outcome import LEAST_DICE, LEAST_SKILL
 from covmonai.workflows.training.run import read_every_case
 from covmonai.workflows.training.starting_weights import load_starting_weights
 
@@ -52,15 +54,18 @@ def _row(bundle: str, budget: float, pictures: int) -> dict:
         }
         stock, planned = _stock_curve(open_training(bundle, data.path, **split), budget)
         seconds, best, images = max(stock, key=lambda point: (point[1], -point[0]))
-        ours = _our_curve(Config.open(Bundle.find(bundle), "train", dataset_dir=data.path, **split), best)
+        target = max(best, LEAST_DICE if "segmentation" in bundle else (1 + LEAST_SKILL) / 2)
+        if best < target:
+            seconds, _, images = stock[-1]
+        ours = _our_curve(Config.open(Bundle.find(bundle), "train", dataset_dir=data.path, **split), target)
         engine = _engine_rate(open_training(bundle, data.path, **split)) / (images / seconds)
-    reached = ours[-1][1] >= best
+    reached = ours[-1][1] >= target
     ratio = seconds / ours[-1][0] if reached else None
     return {
         "name": f"time to accuracy {bundle}",
         **{"ours": ours[-1][0], "baseline": seconds, "ratio": ratio, "unit": "s", "data": data.name},
         **{"baseline_score": best, "our_score": ours[-1][1], "fraction_of_recipe": min(1.0, stock[-1][2] / planned)},
-        **{"engine_ratio": engine, "recipe_ratio": ratio and ratio / engine},
+        **{"engine_ratio": engine, "recipe_ratio": ratio and ratio / engine, "is_lower_bound": best < target},
     }
 
 
@@ -133,8 +138,10 @@ def _engine_rate(config: Config) -> float:
         trainer = config["train::trainer"]
         once = time.perf_counter() - start
     batch = next(iter(trainer.loader))
-    for _ in range(2):  # the first step picks kernels
-        start = time.perf_counter()
-        trainer.eager_step(batch["image"], batch["label"]).item()
-    a_step = time.perf_counter() - start + once / (trainer.loader.epochs * len(trainer.loader))
+    with reusing_memory():  # as the trainer's run does
+        for _ in range(2):  # the first step picks kernels
+            start = time.perf_counter()
+            trainer.eager_step(batch["image"], batch["label"]).item()
+            seconds = time.perf_counter() - start
+    a_step = seconds + once / (trainer.loader.epochs * len(trainer.loader))
     return trainer.loader.batch_size / a_step
