@@ -12,12 +12,12 @@ PATHS = frozenset(
     {"bundle_root", "dataset_dir", "output_dir", "carry_from", "init_from", "lung_bundle", "gate_bundle", "pretrained"}
 )
 WORDS = {"true": True, "false": False, "null": None, "none": None}
-NULLABLE = frozenset({"epochs", "steps", "balance", "doublings", "patch", "slab_mm"})
+NULLABLE = frozenset({"epochs", "steps", "balance", "doublings", "patch", "slab_mm", "views_up_to"})
 _COUNTS = frozenset(
     {"epochs", "steps", "min_steps", "batch_size", "width", "size", "patch", "patch_depth", "val_interval", "patience"}
-    | {"folds"}
+    | {"folds", "views_up_to"}
 )
-_FRACTIONS = frozenset({"dropout", "zoom", "average_decay"})
+_FRACTIONS = frozenset({"label_smoothing", "dropout", "zoom", "average_decay"})
 
 
 def is_plain(value: Any) -> bool:

@@ -9,6 +9,7 @@ import covmonai
 from covmonai.cli.main import main
 from covmonai.data.phantoms import write_ct_phantoms
 from covmonai.measures.intervals import Estimate
+from covmonai.workflows.bundle.config import Config
 from covmonai.workflows.bundle.folder import Bundle, read_json, shipped_names
 from covmonai.workflows.training.outcome import beside_trivial
 from tests.engines.builders import flat
@@ -100,6 +101,7 @@ def test_a_fine_tune_takes_its_parents_network_and_a_gentler_recipe(segmenter, n
 def test_a_papers_recipe_changes_only_settings_that_exist(name):
     bundle = Bundle.find(name)
     assert bundle.read_config("paper").keys() <= bundle.read_config("train").keys()
+    assert Config.open(bundle, "train", recipe="paper")["schedule"] == bundle.read_config("paper")["schedule"]
 
 
 def test_the_papers_recipe_is_laid_under_the_users_settings(ct_phantoms, tmp_path):
