@@ -83,7 +83,8 @@ def test_a_classifier_is_scored_on_its_test_part(classifier, xrays, tmp_path, mo
     assert result["metrics"]["auc"]["value"] == pytest.approx(auc)
     assert result["confusion"] == metrics.confusion_matrix(labels, called).tolist()
     assert result["by_source"]["north"]["cases"] == sum(row["source"] == "north" for row in rows)
-    assert float(rows[0]["p_covid"]) == Predictor.load(classifier)(rows[0]["image"]).probabilities["covid"]
+    alone = Predictor.load(classifier)(rows[0]["image"]).probabilities["covid"]
+    assert float(rows[0]["p_covid"]) == pytest.approx(alone, abs=1e-6)  # a batch sums in another order
 
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(title in page for title in ("By source", "ROC", "Calibration", "Confusion", "Stages of preprocessing"))
