@@ -19,6 +19,7 @@ def segmenter(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundles")
     data = write_ct_phantoms(folder / "phantoms", 4, shape=SHAPE)
     small = {"network": "unet", "width": 4, "size": 32, "clean_radius": 0, "precision": "float32", "batch_size": 4}
+    small |= {"lesion_density_prob": 0}  # which so short a run cannot learn from
     train("crvnet_ct_segmentation", data, folder / "seg", epochs=15, learning_rate=0.02, fractions=[1, 0, 0], **small)
     config = folder / "seg" / "configs" / "inference.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"lung_bundle": None, "precision": "float32"}))
