@@ -10,6 +10,7 @@ from monai.utils import ensure_tuple_rep
 
 from covmonai.data.steps import without_metadata
 from covmonai.engines.devices import autocast, is_3d, number_type
+from covmonai.engines.winograd import fewer_multiplications
 from covmonai.errors import CovmonaiError
 
 PATCH_DEPTH = 16
@@ -59,7 +60,8 @@ class SliceBatchInferer(Inferer):
 
         with autocast(inputs.device, self.precision):
             if getattr(network, "training", False) and (inputs.ndim < 5 or is_3d(network)):
-                return forward(inputs)
+                with fewer_multiplications(inputs.device, self.precision):
+                    return forward(inputs)
             if inputs.ndim < 5:
                 return _halving(partial(in_chunks, inputs), len(inputs))
             count, _, depth, rows, columns = inputs.shape

@@ -72,7 +72,7 @@ class Supervisor:
 
     def run(self) -> Weights:
         """Train, and return the best weights."""
-        start = self._copy_weights() if self.score_start else {}
+        start = self._copy_weights() if self.score_start and self.validator else {}
         if self.checkpoint.exists():
             self._resume()
         elif self.score_start and self.validator:
