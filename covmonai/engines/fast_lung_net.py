@@ -21,6 +21,7 @@ _MAYBE = -1.0  # a logit of lung or effusion above this has the slices beside it
 _BATCH = 4  # a CPU is fastest while the activations stay in its cache
 _FEWEST_FOR_INT8 = 12  # slices; calibration would cost more than it saves
 _MOST_INT8_ERROR = 0.002  # in probability, on average; real scans stay under a third of this
+_FEW_PIXELS = 100
 _BLOCKS = [f"layer{stage}.{block}" for stage in (1, 2, 3) for block in (0, 1)]
 _WINDOWS = Scale.up_to(2, signed=True)
 
@@ -35,8 +36,8 @@ class FastLungNet:
     """A copy of a trained `LungNet` for inference on a CPU. It may be called from several threads.
 
     At precision "auto" it multiplies in int8 where the CPU can. The activations' ranges come from two slices of the
-    scan itself, run in floating point, so a fine-tuned network needs no calibration data. If int8 strays from that
-    result, the whole scan is run in floating point.
+    scan itself, run in floating point, so a fine-tuned network needs no calibration data. They also show what rounding
+    takes from the logits, which is given back. If int8 strays further, the whole scan is run in floating point.
     """
 
     def __init__(self, network: LungNet, precision: str = "auto") -> None:
@@ -87,10 +88,12 @@ class FastLungNet:
             windows = three_windows(batch).div_(_WINDOWS.step).add_(_WINDOWS.zero + 0.5).clamp_(0, 255)
             return self._forward(Features(windows.byte(), _WINDOWS), convolve)
 
-        samples = _samples(slices).split(1)
-        exact = self.in_floats(torch.cat(samples), calibrations).sigmoid()
-        calibrations["head"] = calibrations["head"]._replace(scale=None)
-        error = float((torch.cat([in_bytes(sample) for sample in samples]).sigmoid() - exact).abs().mean())
+        samples = _samples(slices)
+        exact = self.in_floats(samples, calibrations)
+        calibrations["head"] = head = calibrations["head"]._replace(scale=None)
+        rounded = torch.cat([in_bytes(sample) for sample in samples.split(1)])
+        head.bias.add_(_lost_at_outlines(exact, rounded).repeat_interleave(4))  # a class has 2x2 outputs
+        error = float((rounded.sigmoid() - exact.sigmoid()).abs().mean())
         logger.debug("int8 is off by %.5f in probability", error)
         return in_bytes if error <= _MOST_INT8_ERROR else None
 
@@ -134,6 +137,12 @@ def _samples(slices: torch.Tensor) -> torch.Tensor:
     coarse = slices[..., ::4, ::4]
     fullest = int(((coarse > 0.06) & (coarse < 0.6)).flatten(1).sum(1).argmax())
     return slices[[fullest, fullest + len(slices) // 3 * (1 if 2 * fullest < len(slices) else -1)]]
+
+
+def _lost_at_outlines(exact: torch.Tensor, rounded: torch.Tensor) -> torch.Tensor:
+    """By how much rounding lowers each class's logits where they are near 0, and so decide a mask."""
+    near = exact.abs() < 2
+    return ((exact - rounded) * near).sum((0, 2, 3)) / (near.sum((0, 2, 3)) + _FEW_PIXELS)
 
 
 def _max_pool(x: torch.Tensor) -> torch.Tensor:

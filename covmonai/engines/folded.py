@@ -37,10 +37,14 @@ class Calibration(NamedTuple):
 
 
 def has_int8(device: torch.device) -> bool:
-    """Whether this is a CPU that sums products of bytes in 32 bits. Older ones overflow at 16, and gain little."""
-    features = ("avx512_vnni", "avx_vnni", "amx_int8")
+    """Whether this is a CPU that multiplies bytes faster than floats."""
     on_cpu = device.type == "cpu" and torch.backends.mkldnn.is_available()
-    return on_cpu and any(map(torch.cpu.get_capabilities().get, features))
+    return on_cpu and bool(torch.cpu.get_capabilities().get("avx2"))
+
+
+def _largest_weight() -> int:
+    """Without these instructions, a CPU adds two products of bytes in 16 bits, so the weights give up a bit."""
+    return 127 if any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni", "amx_int8"))) else 63
 
 
 class FoldedConvolution:
@@ -58,7 +62,7 @@ class FoldedConvolution:
         self._floats = weight.to(dtype, memory_format=torch.channels_last), self._bias.to(dtype)
         self._geometry = list(convolution.stride), list(convolution.padding), [1, 1], 1
         if int8:
-            steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / 127
+            steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / _largest_weight()
             whole = _rounded(weight / steps[:, None, None, None])
             packed = torch.ops.onednn.qconv_prepack(whole, steps, 1.0, 0, *self._geometry, None)
             self._rounded_off = (weight - whole * steps[:, None, None, None]).sum((2, 3))
@@ -97,4 +101,5 @@ def _rounded(weight: torch.Tensor) -> torch.Tensor:
     errors = exact - (whole := exact.round())
     lost = errors.sum(2, keepdim=True).round()
     rank = (errors * lost.sign()).argsort(dim=2, descending=True).argsort(dim=2)
-    return (whole + lost.sign() * (rank < lost.abs())).clamp(-127, 127).view_as(weight).to(torch.int8)
+    balanced = whole + lost.sign() * (rank < lost.abs())
+    return balanced.clamp(-_largest_weight(), _largest_weight()).view_as(weight).to(torch.int8)

@@ -51,6 +51,16 @@ def test_the_default_gives_the_masks_and_the_percent_of_the_plain_network(scan, 
         assert fast.fast_network.calibrated(fast.prepare(scan)["image"].transpose(0, 1))
 
 
+@pytest.mark.parametrize("capabilities", [torch.cpu.get_capabilities(), {"avx2": True}], ids=["this CPU", "AVX2"])
+def test_int8_gives_back_what_rounding_takes_at_the_outlines(plain, monkeypatch, capabilities):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    phantom = make_phantom(4, (128, 128, 24), involvement=0.2)
+    slices = plain.prepare(Scan(phantom.hu, phantom.affine, Kind.VOLUME))["image"].transpose(0, 1)
+    fast, samples = FastLungNet(plain.network), fast_lung_net._samples(slices)
+    exact, rounded = fast.in_floats(samples)[:, 0], fast.calibrated(slices)(samples)[:, 0]
+    assert abs((rounded - exact)[exact.abs() < 2].mean()) < 0.02
+
+
 def test_a_scan_on_which_int8_strays_is_run_in_floating_point(scan, plain, monkeypatch):
     monkeypatch.setattr(fast_lung_net, "_MOST_INT8_ERROR", 0)
     fast, slices = FastLungNet(plain.network), plain.prepare(scan)["image"][..., ::2, ::2]
