@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 LARGE_EFFUSION_ML = 100.0
-UNCERTAIN_POINTS = 4.0  # about a fifth of COVID-19 patients reach it
+UNCERTAIN_POINTS = 3.0  # about a quarter of COVID-19 patients reach it
 
 
 def review_reasons(values: Mapping[str, Any]) -> list[str]:
