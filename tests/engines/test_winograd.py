@@ -8,9 +8,9 @@ from covmonai.engines.winograd import WinogradConvolutions
 from covmonai.networks.lung_net import LungNet
 
 
-def passes(layer, x, gradient=None):
+def passes(layer, x):
     y = layer(x)
-    return y, *torch.autograd.grad(y, [x, *layer.parameters()], y.detach().cos() if gradient is None else gradient)
+    return y, *torch.autograd.grad(y, [x, *layer.parameters()], y.detach().cos())
 
 
 def is_ours(y):
